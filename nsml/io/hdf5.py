@@ -1,0 +1,40 @@
+"""The envelope that all of nsml's HDF5 files share: a kind, a format version, a package version."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.metadata import version
+from pathlib import Path
+
+import h5py
+
+from nsml.errors import InputError
+from nsml.io.files import PathLike, atomic_path
+
+
+@contextmanager
+def create(
+    path: PathLike, *, kind: str, format_version: int, overwrite: bool
+) -> Iterator[h5py.File]:
+    """Open a new file for writing. It appears under `path` only when complete."""
+    with atomic_path(path, overwrite=overwrite) as partial, h5py.File(partial, "w") as file:
+        file.attrs.update(kind=kind, format_version=format_version, package_version=version("nsml"))
+        yield file
+
+
+@contextmanager
+def read(path: PathLike, *, kind: str, format_version: int) -> Iterator[h5py.File]:
+    """Open a file of this kind, written in `format_version` or an earlier one."""
+    if not Path(path).is_file():
+        raise InputError(f"There is no file {path}.")
+    try:
+        with h5py.File(path, "r") as file:
+            if file.attrs.get("kind") != kind:
+                raise InputError(f"{path} is not an nsml {kind} file.")
+            if file.attrs["format_version"] > format_version:
+                raise InputError(
+                    f"{path} was written by nsml {file.attrs['package_version']} in a newer "
+                    "format. Upgrade nsml to read it."
+                )
+            yield file
+    except (OSError, KeyError) as error:
+        raise InputError(f"{path} is damaged or is not an HDF5 file: {error}") from error

@@ -1,0 +1,1 @@
+"""Stars from equations of state."""
