@@ -1,0 +1,1 @@
+"""Catalogs of measured stars, real and mock."""

@@ -1,0 +1,161 @@
+"""Distributions of true stellar masses, cut to the masses that an EOS can hold."""
+
+import abc
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax.scipy.special import ndtr, ndtri
+from jax.scipy.stats import norm
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
+
+from nsml.errors import InputError
+from nsml.observations.checks import Values, not_negative, positive
+from nsml.observations.piecewise import locate
+from nsml.structure.curves import StableCurves
+
+LIGHTEST_STAR = 1.0  # solar masses; both papers' mass functions start here
+
+
+class AbstractMassFunction(eqx.Module):
+    """A distribution of masses, in solar masses, from `min_mass` upward.
+
+    For one EOS it is cut to the masses that some stable branch holds and normalised again. A mass
+    that several branches hold counts once. An EOS that holds none gives NaN.
+    """
+
+    min_mass: eqx.AbstractVar[Float[Array, ""]]
+
+    @abc.abstractmethod
+    def relative_density(self, mass: Float[ArrayLike, " *shape"]) -> Float[Array, " *shape"]:
+        """The density before any cut, up to a constant that does not depend on the EOS."""
+
+    @abc.abstractmethod
+    def _weights(
+        self, lower: Float[Array, " *shape"], upper: Float[Array, " *shape"]
+    ) -> Float[Array, "*shape component"]:
+        """Each component's integral of `relative_density` between two masses."""
+
+    @abc.abstractmethod
+    def _quantile(
+        self,
+        fraction: Float[Array, " star"],
+        interval: Int[Array, " star"],
+        component: Int[Array, " star"],
+        lower: Float[Array, " branch"],
+        upper: Float[Array, " branch"],
+    ) -> Float[Array, " star"]:
+        """The inverse CDF of each star's component, within the star's interval of mass."""
+
+    def normalisation(self, curves: StableCurves) -> Float[Array, " *eos"]:
+        """The integral of `relative_density` over the masses of an EOS, or of each of many."""
+        return self._weights(*self._intervals(curves)).sum(axis=(-2, -1))
+
+    def density(
+        self, mass: Float[ArrayLike, " *shape"], curves: StableCurves
+    ) -> Float[Array, " *shape"]:
+        """Probability per solar mass under one EOS, summed over the branches that hold the mass."""
+        mass = jnp.asarray(mass, dtype=float)
+        lower, upper = self._intervals(curves)
+        held = (mass[..., None] >= lower) & (mass[..., None] <= upper) & (upper > lower)
+        density = jnp.where(held.any(axis=-1), self.relative_density(mass), 0)
+        total = self.normalisation(curves)
+        return jnp.where(total > 0, density / total, jnp.nan)
+
+    def cdf(
+        self, mass: Float[ArrayLike, " *shape"], curves: StableCurves
+    ) -> Float[Array, " *shape"]:
+        """The probability of a lighter star under one EOS."""
+        lower, upper = self._intervals(curves)
+        below = self._weights(lower, jnp.clip(jnp.asarray(mass)[..., None], lower, upper))
+        return below.sum(axis=(-2, -1)) / self.normalisation(curves)
+
+    def sample(
+        self, curves: StableCurves, stars: int, *, key: PRNGKeyArray
+    ) -> Float[Array, " star"]:
+        """Draw masses under one EOS, exactly and without rejection."""
+        lower, upper = self._intervals(curves)
+        weights = self._weights(lower, upper)
+        piece, fraction = locate(jax.random.uniform(key, (stars,)), weights.ravel())
+        interval, component = jnp.divmod(piece, weights.shape[-1])
+        mass = self._quantile(fraction, interval, component, lower, upper)
+        # Rounding must not carry a star off the end of its branch.
+        return jnp.clip(mass, lower[interval], upper[interval])
+
+    def _intervals(
+        self, curves: StableCurves
+    ) -> tuple[Float[Array, "*eos branch"], Float[Array, "*eos branch"]]:
+        """Disjoint intervals, some empty, that make up the allowed masses."""
+        lower = jnp.maximum(curves.min_mass, self.min_mass)
+        upper = curves.max_mass
+        # An overlap goes to the branch that starts first. With so few branches, comparing all
+        # pairs is cheaper than a sort.
+        own, other = lower[..., :, None], lower[..., None, :]
+        earlier = (other < own) | ((other == own) & jnp.tri(lower.shape[-1], k=-1, dtype=bool))
+        taken = jnp.max(jnp.where(earlier, upper[..., None, :], 0), axis=-1)
+        lower = jnp.maximum(lower, taken)
+        return lower, jnp.maximum(lower, upper)
+
+
+class UniformMasses(AbstractMassFunction):
+    """Masses uniform from `min_mass` (solar masses) to the maximum of the EOS."""
+
+    min_mass: Float[Array, ""]
+
+    def __init__(self, min_mass: float = LIGHTEST_STAR) -> None:
+        self.min_mass = not_negative("min_mass", min_mass)
+
+    def relative_density(self, mass: Float[ArrayLike, " *shape"]) -> Float[Array, " *shape"]:
+        return jnp.ones_like(mass, dtype=float)
+
+    def _weights(self, lower: Array, upper: Array) -> Array:
+        return (upper - lower)[..., None]
+
+    def _quantile(
+        self, fraction: Array, interval: Array, component: Array, lower: Array, upper: Array
+    ) -> Array:
+        return lower[interval] + fraction * (upper - lower)[interval]
+
+
+class GaussianMixtureMasses(AbstractMassFunction):
+    """A sum of Gaussians from `min_mass` to the maximum of the EOS, all in solar masses.
+
+    The default is the fit of Alsing et al. (2018) to the masses of known neutron stars.
+    """
+
+    weights: Float[Array, " component"]
+    means: Float[Array, " component"]
+    widths: Float[Array, " component"]
+    min_mass: Float[Array, ""]
+
+    def __init__(
+        self,
+        weights: Values = (0.65, 0.35),
+        means: Values = (1.34, 1.80),
+        widths: Values = (0.07, 0.21),
+        min_mass: float = LIGHTEST_STAR,
+    ) -> None:
+        self.weights = jnp.atleast_1d(positive("weights", weights))
+        self.means = jnp.atleast_1d(positive("means", means))
+        self.widths = jnp.atleast_1d(positive("widths", widths))
+        self.min_mass = not_negative("min_mass", min_mass)
+        if not self.weights.shape == self.means.shape == self.widths.shape:
+            raise InputError("weights, means and widths must each have one value a component.")
+
+    def relative_density(self, mass: Float[ArrayLike, " *shape"]) -> Float[Array, " *shape"]:
+        components = norm.pdf(jnp.asarray(mass)[..., None], self.means, self.widths)
+        return jnp.sum(self.weights * components, axis=-1)
+
+    def _weights(self, lower: Array, upper: Array) -> Array:
+        return self.weights * (self._survival(lower) - self._survival(upper))
+
+    def _quantile(
+        self, fraction: Array, interval: Array, component: Array, lower: Array, upper: Array
+    ) -> Array:
+        start, end = (self._survival(mass)[interval, component] for mass in (lower, upper))
+        deviation = -ndtri(start + fraction * (end - start))
+        return self.means[component] + self.widths[component] * deviation
+
+    def _survival(self, mass: Float[Array, " *shape"]) -> Float[Array, "*shape component"]:
+        # Unlike the CDF, this keeps its digits on a branch far above a component's mean.
+        return ndtr((self.means - mass[..., None]) / self.widths)

@@ -1,0 +1,125 @@
+"""Mock catalogs as pure functions of a key, cheap enough to draw inside a training step.
+
+Each function makes one catalog, and `vmap` makes many. `curves` is one EOS, or a population from
+which one EOS is chosen at random for the whole catalog.
+"""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from nsml.errors import InputError
+from nsml.observations.mass_functions import AbstractMassFunction
+from nsml.observations.noise import AbstractRadiusNoise, ErrorBars, TidalNoise
+from nsml.observations.piecewise import locate
+from nsml.structure.curves import StableCurves
+
+
+class TrueStars(eqx.Module):
+    """Stars of one EOS, without noise. All are NaN, on branch -1, if it holds no allowed mass."""
+
+    mass: Float[Array, " star"]  # solar masses
+    radius: Float[Array, " star"]  # km
+    tidal_deformability: Float[Array, " star"]
+    branch: Int[Array, " star"]
+
+
+class RadiusMock(eqx.Module):
+    """Observed masses (solar masses) and radii (km), their error bars and the stars behind them."""
+
+    mass: Float[Array, " star"]
+    radius: Float[Array, " star"]
+    errors: ErrorBars
+    truth: TrueStars
+
+
+class TidalMock(eqx.Module):
+    """Exact masses (solar masses) and observed tidal deformabilities, which may be negative."""
+
+    mass: Float[Array, " star"]
+    tidal_deformability: Float[Array, " star"]
+    tidal_deformability_error: Float[Array, " star"]
+    truth: TrueStars
+
+
+@eqx.filter_jit
+def draw_stars(
+    curves: StableCurves, mass_function: AbstractMassFunction, stars: int, *, key: PRNGKeyArray
+) -> TrueStars:
+    """Draw stars from the mass function. Branches that hold the same mass are equally likely."""
+    if stars < 1:
+        raise InputError(f"A mock catalog needs at least one star, not {stars}.")
+    eos_key, mass_key, branch_key = jax.random.split(key, 3)
+    if curves.min_mass.ndim > 1:
+        curves = _random_eos(curves, key=eos_key)
+    mass = mass_function.sample(curves, stars, key=mass_key)
+    radius, log_tidal, holds = jax.vmap(lambda one: curves.at(one))(mass)
+    branch, _ = locate(jax.random.uniform(branch_key, (stars,)), holds.astype(float))
+    exists = holds.any(axis=-1)
+    chosen = jnp.arange(stars), branch
+    return TrueStars(
+        mass=mass,
+        radius=jnp.where(exists, radius[chosen], jnp.nan),
+        tidal_deformability=jnp.where(exists, jnp.exp(log_tidal[chosen]), jnp.nan),
+        branch=jnp.where(exists, branch, -1),
+    )
+
+
+@eqx.filter_jit
+def mock_radii(
+    curves: StableCurves,
+    mass_function: AbstractMassFunction,
+    noise: AbstractRadiusNoise,
+    stars: int,
+    *,
+    key: PRNGKeyArray,
+) -> RadiusMock:
+    """One catalog of mass-radius measurements."""
+    star_key, error_key, offset_key = jax.random.split(key, 3)
+    truth = draw_stars(curves, mass_function, stars, key=star_key)
+    errors = noise.error_bars(stars, key=error_key)
+    mass_offset, radius_offset = errors.sample(key=offset_key)
+    return RadiusMock(truth.mass - mass_offset, truth.radius - radius_offset, errors, truth)
+
+
+@eqx.filter_jit
+def mock_tidal_deformabilities(
+    curves: StableCurves,
+    mass_function: AbstractMassFunction,
+    noise: TidalNoise,
+    stars: int,
+    *,
+    key: PRNGKeyArray,
+) -> TidalMock:
+    """One catalog of tidal deformabilities, measured at exactly known masses."""
+    star_key, offset_key = jax.random.split(key)
+    truth = draw_stars(curves, mass_function, stars, key=star_key)
+    error = noise.error(truth.mass)
+    observed = truth.tidal_deformability + error * jax.random.normal(offset_key, (stars,))
+    return TidalMock(truth.mass, observed, error, truth)
+
+
+class _TableOfOne(eqx.Module):
+    """`tables[eos]` as far as `StableCurves.at` needs it, read in place."""
+
+    tables: Float[Array, "eos branch point"]
+    eos: Int[Array, ""]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.tables.shape[1:]
+
+    def __getitem__(self, index: tuple[Array, ...]) -> Array:
+        return self.tables[self.eos, *index]
+
+
+def _random_eos(population: StableCurves, *, key: PRNGKeyArray) -> StableCurves:
+    shape = population.min_mass.shape[:-1]
+    if len(shape) != 1 or shape[0] == 0:
+        raise InputError(f"A population needs one axis with at least one EOS, not shape {shape}.")
+    eos = jax.random.randint(key, (), 0, shape[0])
+    # Under vmap, plain indexing would copy whole curves for every catalog to read a few points.
+    return jax.tree.map(
+        lambda array: array[eos] if array.ndim == 2 else _TableOfOne(array, eos), population
+    )
