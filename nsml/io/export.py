@@ -1,0 +1,135 @@
+"""Tables and stars as text that other programs read, at full precision."""
+
+import csv
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from nsml.eos.rows import Floats, clean_rows
+from nsml.errors import InputError
+from nsml.io.delimited import COMMENT_MARKS
+from nsml.io.files import PathLike, atomic_path
+from nsml.units import MEV_FM3_IN_PER_M2
+
+# LALSimulation interpolates in logarithms, so it needs positive, strictly rising values.
+LAL_NUDGE = 1e-10
+
+_UNITS = {
+    "pressure": "MeV/fm^3",
+    "energy_density": "MeV/fm^3",
+    "baryon_density": "fm^-3",
+    "mass": "Msun",
+    "baryon_mass": "Msun",
+    "radius": "km",
+    "central_pressure": "MeV/fm^3",
+    "central_energy_density": "MeV/fm^3",
+}
+# A spreadsheet runs a cell that starts with one of these as a formula.
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def write_table_csv(
+    path: PathLike,
+    pressure: ArrayLike,
+    energy_density: ArrayLike,
+    baryon_density: ArrayLike | None = None,
+    *,
+    overwrite: bool = False,
+) -> None:
+    """Write an EOS table as CSV. Arrays have the shape (row,), in MeV/fm^3 and fm^-3."""
+    rows = clean_rows(pressure, energy_density, baryon_density)
+    columns = {"pressure": rows.pressure, "energy_density": rows.energy_density}
+    if rows.baryon_density is not None:
+        columns["baryon_density"] = rows.baryon_density
+    write_csv(path, columns, overwrite=overwrite)
+
+
+def write_lal_table(
+    path: PathLike, pressure: ArrayLike, energy_density: ArrayLike, *, overwrite: bool = False
+) -> None:
+    """Write a two-column LALSuite table from arrays of shape (row,) in MeV/fm^3.
+
+    Equal values, as at a density jump, are parted by `LAL_NUDGE` of their size, and a surface's
+    zero pressure becomes `LAL_NUDGE` of the next.
+    """
+    rows = clean_rows(pressure, energy_density)
+    positive = np.where(rows.pressure > 0, rows.pressure, LAL_NUDGE * rows.pressure[1])
+    columns = {
+        "pressure[m^-2]": _strictly_rising(positive) * MEV_FM3_IN_PER_M2,
+        "energy_density[m^-2]": _strictly_rising(rows.energy_density) * MEV_FM3_IN_PER_M2,
+    }
+    _write_plain(path, _equal_columns(columns), overwrite)
+
+
+def write_nmma_curve(
+    path: PathLike,
+    mass: ArrayLike,
+    radius: ArrayLike,
+    tidal_deformability: ArrayLike,
+    central_pressure: ArrayLike | None = None,
+    *,
+    overwrite: bool = False,
+) -> None:
+    """Write an NMMA macro file from arrays of shape (star,) in solar masses, km and MeV/fm^3.
+
+    NMMA interpolates in mass, so the stars have to be stable ones in order of rising mass.
+    """
+    given = {"Radius[km]": radius, "Mass[Msun]": mass, "Lambda": tidal_deformability}
+    if central_pressure is not None:
+        given["Central_pressure[MeV/fm^3]"] = central_pressure
+    columns = _equal_columns(given)
+    if not all(np.isfinite(values).all() for values in columns.values()):
+        raise InputError("An NMMA curve cannot hold NaN or infinite values.")
+    if (np.diff(columns["Mass[Msun]"]) <= 0).any():
+        raise InputError(
+            "An NMMA curve has one radius for each mass, so its masses must rise. Write one stable "
+            "branch, or write CSV."
+        )
+    _write_plain(path, columns, overwrite)
+
+
+def write_csv(path: PathLike, columns: Mapping[str, ArrayLike], *, overwrite: bool = False) -> None:
+    """Write named columns of shape (row,) as CSV, such as the stars of one EOS or of many.
+
+    Columns that carry nsml's own names get their public unit in the header. They may hold numbers,
+    booleans or text; a column named `model` lets `read_curves` part the rows again.
+    """
+    arrays = _equal_columns(columns)
+    header = [f"{name} [{_UNITS[name]}]" if name in _UNITS else _as_text(name) for name in arrays]
+    cells = [
+        values.tolist() if values.dtype.kind in "biuf" else [_as_text(str(v)) for v in values]
+        for values in arrays.values()
+    ]
+    with (
+        atomic_path(path, overwrite=overwrite) as partial,
+        partial.open("w", encoding="utf-8", newline="") as file,
+    ):
+        writer = csv.writer(file)
+        writer.writerow(header)
+        writer.writerows(zip(*cells, strict=True))
+
+
+def _as_text(text: str) -> str:
+    """Mark with an apostrophe what a spreadsheet would run, or our reader take for a comment."""
+    return f"'{text}" if text.lstrip(" ").startswith(_FORMULA_STARTS + COMMENT_MARKS) else text
+
+
+def _equal_columns(columns: Mapping[str, ArrayLike]) -> dict[str, np.ndarray]:
+    arrays = {name: np.asarray(values) for name, values in columns.items()}
+    shapes = {name: values.shape for name, values in arrays.items()}
+    if len(set(shapes.values())) != 1 or any(len(shape) != 1 for shape in shapes.values()):
+        raise InputError(f"Columns must be one-dimensional and of equal length, not {shapes}.")
+    return arrays
+
+
+def _strictly_rising(values: Floats) -> Floats:
+    values = values.copy()
+    while len(close := np.flatnonzero(values[1:] < values[:-1] * (1 + LAL_NUDGE / 2))):
+        values[close + 1] = values[close] * (1 + LAL_NUDGE)
+    return values
+
+
+def _write_plain(path: PathLike, columns: dict[str, np.ndarray], overwrite: bool) -> None:
+    with atomic_path(path, overwrite=overwrite) as partial:
+        np.savetxt(partial, np.transpose(list(columns.values())), "%.17e", header=" ".join(columns))

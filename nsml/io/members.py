@@ -1,0 +1,44 @@
+"""The rows of each model, in a long file of many."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nsml.eos.rows import MIN_ROWS
+from nsml.errors import InputError
+from nsml.io.delimited import Sheet
+from nsml.io.headers import Label, columns_named
+
+
+def split_models(sheet: Sheet, labels: list[Label]) -> dict[str, NDArray[np.int64]]:
+    """Each model's rows in the file's order; one model named "" if no column names models."""
+    for column in _candidates(sheet, labels):
+        names = sheet.text(column)
+        codes = {name: code for code, name in enumerate(dict.fromkeys(names))}
+        if len(codes) == 1 or len(codes) * MIN_ROWS > len(names):
+            continue
+        if "" in codes:
+            raise InputError(
+                f"Line {sheet.line_numbers[names.index('')]} has no model's name in column "
+                f"{column + 1}."
+            )
+        coded = np.array([codes[name] for name in names])
+        groups = np.split(np.argsort(coded, kind="stable"), np.cumsum(np.bincount(coded))[:-1])
+        return dict(zip(codes, groups, strict=True))
+    return {"": np.arange(len(sheet.lines))}
+
+
+def _candidates(sheet: Sheet, labels: list[Label]) -> list[int]:
+    """Columns named as the model; or else a leading one with no name, of words or whole numbers."""
+    if named := columns_named(labels, "model"):
+        return named
+    filled = np.flatnonzero(~sheet.blank).tolist()
+    for column in filled[: 1 + sheet.counts_rows(filled[0])]:
+        values = sheet.values[column]
+        words = np.isnan(values).all() and any(map(str.isalpha, sheet.text(column, [0])[0]))
+        # The difference of whole numbers tells a label, which stays, from a quantity.
+        whole = (values == values.round()).all() and 2 * np.count_nonzero(np.diff(values)) < len(
+            values
+        )
+        if not labels[column].text and (words or whole):
+            return [column]
+    return []

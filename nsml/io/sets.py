@@ -1,0 +1,191 @@
+"""Many models at once: a folder of files, or one long file."""
+
+import re
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nsml.eos.rows import Rows
+from nsml.errors import InputError
+from nsml.io.compose import compose_folder
+from nsml.io.curves import CURVE_NAMES, Curve, choose_layout, holds_curves
+from nsml.io.delimited import MEGABYTE, Sheet, naming, read_sheet
+from nsml.io.files import PathLike
+from nsml.io.headers import Label, find_labels
+from nsml.io.members import split_models
+from nsml.io.readings import TABLE_NAMES, Reading, choose_reading
+from nsml.io.tables import read_compose_table, require_matter
+
+MAX_SET_BYTES = 500 * MEGABYTE
+
+Progress = Callable[[int, int], object]  # called with (done, total)
+_Member = TypeVar("_Member")
+_Readers = dict[str, Callable[[], Rows | Curve]]
+
+_NOT_DATA = re.compile(r"\.|(readme|licen[cs]e|copying|citation)(\.|$)|__macosx$", re.IGNORECASE)
+_MODELS_TRIED_FOR_A_READING = 10
+
+
+class _Set(dict[str, _Member]):
+    """Members by name, in the order of the files. `failures` gives each bad member's reason."""
+
+    def __init__(self, members: dict[str, _Member], failures: dict[str, str]) -> None:
+        super().__init__(members)
+        self.failures = failures
+
+
+class TableSet(_Set[Rows]):
+    """A dict of EOS tables by name, with `failures`: the reason for each that was refused."""
+
+
+class CurveSet(_Set[Curve]):
+    """A dict of curves by name, with `failures`: the reason for each that was refused."""
+
+
+def read_set(
+    path: PathLike,
+    *,
+    columns: str | None = None,
+    units: str | None = None,
+    progress: Progress | None = None,
+) -> TableSet | CurveSet:
+    """Read the tables or the curves in a file or folder, whichever it holds.
+
+    Args:
+        path: A file of one model or many, a CompOSE folder, or a folder of either.
+        columns, units: As for `read_table`; they apply to every file.
+        progress: Called with (done, total) after each file of a folder or model of a file.
+
+    A bad member goes to the result's `failures`. If no member is good, the set is refused.
+    """
+    tables, curves, failures = _read(Path(path), columns, units, progress)
+    if tables and curves:
+        raise InputError(
+            f"{path} holds both EOS tables ({next(iter(tables))}) and curves "
+            f"({next(iter(curves))}). Put each kind in a folder of its own."
+        )
+    return TableSet(tables, failures) if tables else CurveSet(curves, failures)
+
+
+def read_tables(
+    path: PathLike,
+    *,
+    columns: str | None = None,
+    units: str | None = None,
+    progress: Progress | None = None,
+) -> TableSet:
+    """As `read_set`, for a path that has to hold EOS tables."""
+    members = read_set(path, columns=columns, units=units, progress=progress)
+    if not isinstance(members, TableSet):
+        raise InputError(f"{path} holds masses and radii of stars, not EOS tables.")
+    return members
+
+
+def read_curves(
+    path: PathLike, *, columns: str | None = None, progress: Progress | None = None
+) -> CurveSet:
+    """As `read_set`, for a path that has to hold mass-radius-Lambda curves."""
+    members = read_set(path, columns=columns, progress=progress)
+    if not isinstance(members, CurveSet):
+        raise InputError(f"{path} holds EOS tables, not masses and radii of stars.")
+    return members
+
+
+def _read(
+    path: Path, columns: str | None, units: str | None, progress: Progress | None
+) -> tuple[dict[str, Rows], dict[str, Curve], dict[str, str]]:
+    members: dict[str, Rows | Curve] = {}
+    failures: dict[str, str] = {}
+
+    def collect(readers: _Readers, report: Progress | None) -> None:
+        for done, (name, read) in enumerate(readers.items(), start=1):
+            try:
+                members[name] = read()
+            except InputError as error:
+                failures[name] = str(error)
+            if report:
+                report(done, len(readers))
+
+    with naming(path):
+        if path.is_dir() and not compose_folder(path):
+            entries = _entries(path)
+            for done, (name, entry) in enumerate(entries.items(), start=1):
+                try:
+                    readers = _open(entry, columns, units)
+                    collect({f"{name}/{m}" if m else name: r for m, r in readers.items()}, None)
+                except InputError as error:
+                    failures[name] = str(error)
+                if progress:
+                    progress(done, len(entries))
+        else:
+            name = folder.resolve().name if (folder := compose_folder(path)) else path.stem
+            collect({m or name: r for m, r in _open(path, columns, units).items()}, progress)
+        if not members:
+            name, reason = next(iter(failures.items()))
+            many = f"None of its {len(failures)} members can be read. The first, {name}: "
+            raise InputError(reason if len(failures) == 1 and not path.is_dir() else many + reason)
+    tables = {name: member for name, member in members.items() if isinstance(member, Rows)}
+    curves = {name: member for name, member in members.items() if isinstance(member, Curve)}
+    return tables, curves, failures
+
+
+def _entries(folder: Path) -> dict[str, Path]:
+    """A folder's data by name, with 2.dat before 10.dat."""
+    try:
+        paths = [path for path in folder.iterdir() if not _NOT_DATA.match(path.name)]
+    except OSError as error:
+        raise InputError(f"Cannot read the folder: {error.strerror}.") from None
+    if not paths:
+        raise InputError("The folder has no data files.")
+    paths.sort(key=lambda path: re.sub(r"\d+", lambda number: number[0].zfill(20), path.name))
+    stems = [path.name if path.is_dir() else path.stem for path in paths]
+    uses = Counter(
+        [*stems, *(p.name for p, stem in zip(paths, stems, strict=True) if p.name != stem)]
+    )
+    return {s if uses[s] == 1 else p.name: p for p, s in zip(paths, stems, strict=True)}
+
+
+def _open(path: Path, columns: str | None, units: str | None) -> _Readers:
+    """A function that reads each model in a file or CompOSE folder. A lone one is named ""."""
+    if folder := compose_folder(path):
+        return {"": partial(read_compose_table, folder, columns, units)}
+    if path.is_dir():
+        raise InputError("This is a folder with no eos.thermo, so not a CompOSE table.")
+    sheet = read_sheet(path, MAX_SET_BYTES)
+    if holds_curves(sheet, columns):
+        if units is not None:
+            raise InputError(
+                "--units is for EOS tables. For curves write --columns 'R[m],M,Lambda'."
+            )
+        labels = find_labels(sheet, CURVE_NAMES, columns)
+        layout = choose_layout(sheet, labels)
+        curves = layout.split(sheet, labels)
+        return {name: partial(layout.curve, sheet, rows) for name, rows in curves.items()}
+    labels = find_labels(sheet, TABLE_NAMES, columns)
+    models = split_models(sheet, labels)
+    reading = _shared_reading(sheet, models, labels, units)
+    return {name: partial(_table, reading, sheet, rows) for name, rows in models.items()}
+
+
+def _table(reading: Reading, sheet: Sheet, rows: NDArray[np.int64]) -> Rows:
+    return require_matter(reading.rows(sheet, rows))
+
+
+def _shared_reading(
+    sheet: Sheet, models: dict[str, NDArray[np.int64]], labels: list[Label], units: str | None
+) -> Reading:
+    """The reading of the first model that has one: a bad first model must not sink the file."""
+    try:
+        return choose_reading(sheet, next(iter(models.values())), labels, units)
+    except InputError:
+        for rows in islice(models.values(), 1, _MODELS_TRIED_FOR_A_READING):
+            with suppress(InputError):
+                return choose_reading(sheet, rows, labels, units)
+        raise

@@ -1,0 +1,77 @@
+"""The units that files state, under the many ways to spell them."""
+
+import re
+import unicodedata
+
+from nsml import units
+
+# One MeV/fm^3 in each unit of pressure or energy density. Mass densities stand for e/c^2.
+ENERGY_UNITS = {
+    "MeV/fm^3": 1.0,
+    "GeV/fm^3": 1e-3,
+    "fm^-4": 1 / units.HBAR_C,
+    "MeV^4": units.HBAR_C**3,
+    "GeV^4": units.HBAR_C**3 * 1e-12,
+    "dyn/cm^2": units.MEV_FM3_IN_DYN_CM2,
+    "g/cm^3": units.MEV_FM3_IN_G_CM3,
+    "Pa": units.MEV_FM3_IN_PASCAL,
+    "kg/m^3": units.MEV_FM3_IN_G_CM3 * 1e3,
+    "cm^-2": units.MEV_FM3_IN_PER_M2 * 1e-4,
+    "m^-2": units.MEV_FM3_IN_PER_M2,
+    "km^-2": units.MEV_FM3_IN_PER_KM2,
+    "Msun^-2": units.MEV_FM3_IN_PER_KM2 * units.SOLAR_MASS_IN_KM**2,
+}
+# One baryon per fm^3 in each unit; in an energy unit, as a rest-mass density.
+BARYON_UNITS = {"fm^-3": 1.0, "cm^-3": 1e39, "m^-3": 1e45} | {
+    name: size * units.ATOMIC_MASS_UNIT for name, size in ENERGY_UNITS.items()
+}
+LENGTH_UNITS = {"km": 1.0, "m": 1e3, "cm": 1e5}
+MASS_UNITS = {"Msun": 1.0}
+
+SYSTEMS = {
+    "nuclear": ("MeV/fm^3", "fm^-3"),
+    "cgs": ("dyn/cm^2", "g/cm^3", "cm^-3"),
+    "SI": ("Pa", "kg/m^3", "m^-3"),
+    "geometric": ("cm^-2", "m^-2", "km^-2", "Msun^-2"),
+}
+
+_OTHER_SPELLINGS = {
+    "MeV/fm^3": "mevfm",
+    "dyn/cm^2": "dynecm2 dynescm2 ergcm3 ergscm3 ergcc barye",
+    "g/cm^3": "gcc gmcm3 gmcc gramcm3",
+    "Pa": "pascal jm3 nm2",
+    "Msun": "msol msolar mo modot ms solarmass solarmasses",
+    "km": "kilometres kilometers",
+    "m": "metres meters",
+    "geometric": "geometrized geometrised geometrical geom",
+}
+_GREEK = {"ε": "epsilon", "ρ": "rho", "λ": "lambda", "σ": "sigma", "δ": "delta"}  # noqa: RUF001
+_SYMBOLS = str.maketrans({**_GREEK, "☉": "sun", "⊙": "sun"})
+
+
+def squash(text: str) -> str:
+    """Lower-case letters and digits alone, so that `MeV fm$^{-3}$` equals `MeV/fm^3`."""
+    text = unicodedata.normalize("NFKC", text).casefold().translate(_SYMBOLS)
+    return re.sub(r"\\(mathrm|mathcal|rm|text)|[\W_]", "", text)
+
+
+_NAMES = {
+    squash(spelling): name
+    for name in (*BARYON_UNITS, *LENGTH_UNITS, *MASS_UNITS, *SYSTEMS)
+    for spelling in (name, *_OTHER_SPELLINGS.get(name, "").split())
+}
+
+
+def _standard_name(text: str) -> str | None:
+    bare = re.sub(r"^1\s*/|(?<![a-z])(all|in|per|units?)(?![a-z])", "", text.strip().lower())
+    return _NAMES.get(squash(bare))
+
+
+def is_unit(text: str) -> bool:
+    return _standard_name(text) is not None
+
+
+def units_meant(text: str, among: dict[str, float]) -> list[str]:
+    """The keys of `among` that a unit or a system of units stands for; none if it is unknown."""
+    name = _standard_name(text) or ""
+    return [unit for unit in SYSTEMS.get(name, (name,)) if unit in among]

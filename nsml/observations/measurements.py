@@ -1,0 +1,110 @@
+"""Published measurements of neutron stars. docs/catalogs.md lists them."""
+
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from nsml.errors import InputError
+from nsml.observations.catalog import Catalog
+
+
+class Measurement(NamedTuple):
+    """One analysis of one star.
+
+    Attributes:
+        mass, radius: (value, error below, error above) at 68%, in solar masses and km.
+        correlation: Of the public mass-radius samples; zero where we have none.
+    """
+
+    star: str
+    reference: str
+    mass: tuple[float, float, float]
+    radius: tuple[float, float, float] = (math.nan, math.nan, math.nan)
+    correlation: float = 0.0
+
+
+_J0030, _J0740, _J1231 = "PSR J0030+0451", "PSR J0740+6620", "PSR J1231-1411"
+
+MEASUREMENTS = {
+    "J0030 Riley 2019": Measurement(
+        _J0030, "Riley et al. 2019", (1.34, 0.16, 0.15), (12.71, 1.19, 1.14), 0.84
+    ),
+    "J0030 Miller 2019": Measurement(
+        _J0030, "Miller et al. 2019", (1.44, 0.14, 0.15), (13.02, 1.06, 1.24), 0.86
+    ),
+    "J0030 Vinciguerra 2024 ST+PDT": Measurement(
+        _J0030, "Vinciguerra et al. 2024, ST+PDT", (1.40, 0.12, 0.13), (11.71, 0.83, 0.88)
+    ),
+    "J0030 Vinciguerra 2024 PDT-U": Measurement(
+        _J0030, "Vinciguerra et al. 2024, PDT-U", (1.70, 0.19, 0.18), (14.44, 1.05, 0.88)
+    ),
+    "J0740 Riley 2021": Measurement(
+        _J0740, "Riley et al. 2021", (2.072, 0.066, 0.067), (12.39, 0.98, 1.30)
+    ),
+    "J0740 Miller 2021": Measurement(
+        _J0740, "Miller et al. 2021", (2.08, 0.07, 0.07), (13.7, 1.5, 2.6)
+    ),
+    "J0740 Salmi 2024": Measurement(
+        _J0740, "Salmi et al. 2024", (2.073, 0.069, 0.069), (12.49, 0.88, 1.28), 0.27
+    ),
+    "J0740 Dittmann 2024": Measurement(
+        _J0740, "Dittmann et al. 2024", (2.08, 0.07, 0.07), (12.92, 1.13, 2.09)
+    ),
+    "J0740 mass": Measurement(_J0740, "Fonseca et al. 2021", (2.08, 0.07, 0.07)),
+    "J0437 Choudhury 2024": Measurement(
+        "PSR J0437-4715", "Choudhury et al. 2024", (1.418, 0.037, 0.037), (11.36, 0.63, 0.95), 0.26
+    ),
+    "J0614 Mauviard 2025": Measurement(
+        "PSR J0614-3329", "Mauviard et al. 2025", (1.44, 0.07, 0.06), (10.29, 0.86, 1.01), 0.38
+    ),
+    "J1231 Salmi 2024": Measurement(
+        _J1231, "Salmi et al. 2024", (1.04, 0.03, 0.05), (12.6, 0.3, 0.3)
+    ),
+    "J1231 Qi 2025": Measurement(_J1231, "Qi et al. 2025", (1.12, 0.07, 0.07), (9.91, 0.86, 0.88)),
+    "HESS J1731 Doroshenko 2022": Measurement(
+        "HESS J1731-347", "Doroshenko et al. 2022", (0.77, 0.17, 0.20), (10.4, 0.78, 0.86)
+    ),
+    "J1614 mass": Measurement("PSR J1614-2230", "Arzoumanian et al. 2018", (1.908, 0.016, 0.016)),
+    "J0348 mass 2013": Measurement("PSR J0348+0432", "Antoniadis et al. 2013", (2.01, 0.04, 0.04)),
+    "J0348 mass 2025": Measurement(
+        "PSR J0348+0432", "a 2025 revision, unverified", (1.806, 0.037, 0.037)
+    ),
+    "J0952 mass": Measurement("PSR J0952-0607", "optical, model-dependent", (2.35, 0.17, 0.17)),
+    "J2215 mass": Measurement("PSR J2215+5135", "optical, model-dependent", (2.27, 0.15, 0.15)),
+}
+
+DEFAULT_ANALYSES = (
+    "J0030 Riley 2019",
+    "J0740 Salmi 2024",
+    "J0437 Choudhury 2024",
+    "J0614 Mauviard 2025",
+    "J1614 mass",
+)
+
+
+def builtin_catalog(analyses: Iterable[str] = DEFAULT_ANALYSES) -> Catalog:
+    """A catalog of published measurements, given as keys of `MEASUREMENTS`, one for each star."""
+    chosen: dict[str, str] = {}
+    for analysis in [analyses] if isinstance(analyses, str) else analyses:
+        if analysis not in MEASUREMENTS:
+            raise InputError(
+                f"No analysis is named {analysis!r}. Known: {', '.join(MEASUREMENTS)}."
+            )
+        star = MEASUREMENTS[analysis].star
+        if star in chosen:
+            raise InputError(
+                f"{chosen[star]!r} and {analysis!r} both measure {star}, from shared data. "
+                "Keep one."
+            )
+        chosen[star] = analysis
+    rows = [MEASUREMENTS[analysis] for analysis in chosen.values()]
+    return Catalog(
+        names=list(chosen),
+        mass=[row.mass[0] for row in rows],
+        mass_error_below=[row.mass[1] for row in rows],
+        mass_error_above=[row.mass[2] for row in rows],
+        radius=[row.radius[0] for row in rows],
+        radius_error_below=[row.radius[1] for row in rows],
+        radius_error_above=[row.radius[2] for row in rows],
+        correlation=[row.correlation for row in rows],
+    )
