@@ -151,9 +151,11 @@ def _put_in_order(table: _Table) -> None:
     if np.sign(np.diff(table.values[1])).sum() < 0:
         table.take(slice(None, None, -1))
         table.notes.append("Reversed the rows, which were in descending order.")
-    if _falls(table.values).any():
+    if falls := _falls(table.values).sum():
         order = np.lexsort(table.values[:2])
-        if not _falls(table.values[:, order]).any():
+        # A misplaced row costs a few cuts. Far more would interleave two tables, end to end.
+        cuts = (np.diff(order) != 1).sum()
+        if cuts <= 4 * falls and not _falls(table.values[:, order]).any():
             moved = order != np.arange(len(order))
             table.notes.append(f"Sorted {table.name(moved)} by density.")
             table.take(order)
@@ -245,12 +247,14 @@ def _check_baryon_density(table: _Table) -> None:
     if len(table.values) < len(_QUANTITIES):
         return
     density = table.values[2]
-    highest = np.maximum.accumulate(density)
-    faulty = (density == 0) | (density < highest * (1 - ROUNDING_TOLERANCE))
-    if faulty.any():
-        table.notes.append(
-            f"Ignored the baryon density, which is zero or falls on {table.name(faulty)}."
-        )
+    repairs = np.maximum.accumulate(density), np.minimum.accumulate(density[::-1])[::-1]
+    changes = [abs(repair - density) > ROUNDING_TOLERANCE * density for repair in repairs]
+    repair, changed = min(zip(repairs, changes, strict=True), key=lambda pair: pair[1].sum())
+    if changed.sum() > 1 or repair[0] == 0:
+        rows = table.name(changed | (density == 0))
+        table.notes.append(f"Ignored the baryon density, which is zero or out of order on {rows}.")
         table.values = table.values[:2]
-    else:
-        density[:] = highest
+        return
+    if changed.any():
+        table.notes.append(f"Levelled the baryon density on {table.name(changed)}: out of order.")
+    density[:] = repair

@@ -11,8 +11,16 @@ from nsml.errors import InputError
 from nsml.io.curves import MASS_NAMES, RADIUS_NAMES, TIDAL_NAMES, unit_size
 from nsml.io.delimited import MEGABYTE, Sheet, is_missing, naming, read_sheet
 from nsml.io.files import PathLike
-from nsml.io.headers import Label, column_named, columns_named, find_labels, list_labels, vocabulary
-from nsml.io.unit_names import LENGTH_UNITS, MASS_UNITS, squash
+from nsml.io.headers import (
+    Label,
+    column_named,
+    columns_named,
+    find_labels,
+    list_labels,
+    parse_label,
+    vocabulary,
+)
+from nsml.io.unit_names import LENGTH_UNITS, MASS_UNITS, is_unit, squash
 from nsml.observations.catalog import Catalog
 
 MAX_CATALOG_BYTES = 2 * MEGABYTE
@@ -56,7 +64,7 @@ def read_catalog(path: PathLike) -> Catalog:
     columns and their other names.
     """
     with naming(path):
-        sheet = read_sheet(Path(path), MAX_CATALOG_BYTES)
+        sheet = read_sheet(Path(path), MAX_CATALOG_BYTES, _is_heading)
         labels = find_labels(sheet, _NAMES)
         if not any(label.quantity for label in labels):
             raise InputError(
@@ -72,6 +80,10 @@ def read_catalog(path: PathLike) -> Catalog:
         correlation = _numbers(sheet, labels, "correlation")
         values["correlation"] = np.where(np.isnan(correlation), 0.0, correlation)
         return Catalog(names=names, line_numbers=line_numbers, **values)
+
+
+def _is_heading(cell: str) -> bool:
+    return parse_label(cell, _NAMES).quantity is not None or is_unit(cell)
 
 
 def _required(labels: list[Label], quantity: str) -> int:

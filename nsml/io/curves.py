@@ -124,9 +124,9 @@ class CurveLayout:
 
 def holds_curves(sheet: Sheet, columns: str | None) -> bool:
     """Whether a sheet holds stars, and not an EOS."""
-    if columns_named(find_labels(sheet, TABLE_NAMES, columns), "energy_density"):
+    labels = find_labels(sheet, {**TABLE_NAMES, **CURVE_NAMES}, columns)
+    if columns_named(labels, "energy_density"):
         return False
-    labels = find_labels(sheet, CURVE_NAMES, columns)
     if columns_named(labels, "mass") and columns_named(labels, "radius"):
         return True
     return columns is None and bool(_unnamed_layouts(sheet))

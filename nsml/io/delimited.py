@@ -4,7 +4,7 @@ import csv
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import pairwise, zip_longest
@@ -20,10 +20,12 @@ MEGABYTE = 1_000_000
 COMMENT_MARKS = ("#", "%", "!", "//")
 MAX_COLUMNS = 200
 
-_SAMPLE_LINES = 200  # that decide the delimiter, the decimal mark and the width
+_DELIMITER_LINES = 20  # from all over the file, that decide the delimiter
+_SAMPLE_LINES = 200  # from its top, that decide the first row, the width and the decimal mark
 _BLOCK_LINES = 2000  # split at a time, so that a long file is never held as single cells
 _WHITESPACE = " "
-_DELIMITERS = ("\t", ";", ",", "|", _WHITESPACE)
+_MARKS = "\t;,|"
+_SPREADSHEET_ERRORS = ("#DIV/0!", "#N/A", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!")
 _MISSING = {"", "nan", "na", "n/a", "#n/a", "null", "none", "-", "--", "\N{EN DASH}", "\N{EM DASH}"}
 
 _NUMBER = re.compile(r"[-+\u2212]?(\d+([.,]\d+|\.)?|[.,]\d+)([eEdD]?[-+\u2212]\d+|[eEdD]\d+)?")
@@ -33,12 +35,12 @@ _THOUSANDS_OR_DECIMAL = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _BARE_EXPONENT = re.compile(r"(?<=\.)(\d+)([-+]\d{3})$")
 _QUOTED_OR_WORD = re.compile(r'"([^"]*)"|(\S+)')
 _OPEN_QUOTE = re.compile(r'(^|[,;\t])"([^"]|"")*$')
-_TRAILING_COMMENT = re.compile(r"\s#(?!\d|N/A)[^\"]*$")
+_TRAILING_COMMENT = re.compile(r'(?<=[^\s,;|]) +#(?!\d)[^"]*$')
 
-_SPELLINGS = {"D": "e", "d": "e", "\N{MINUS SIGN}": "-"}
-# The other mark becomes a character that no number has: it may be a thousands separator.
+_SPELLINGS = {"D": "e", "d": "e", "\N{MINUS SIGN}": "-", "_": "?"}  # Python would accept 1_0
+# Beside decimal commas a point may separate thousands, so it becomes something unreadable.
 _TO_PYTHON = {
-    ".": str.maketrans({**_SPELLINGS}),
+    ".": str.maketrans(_SPELLINGS),
     ",": str.maketrans({**_SPELLINGS, ",": ".", ".": "?"}),
 }
 
@@ -72,7 +74,7 @@ def read_lines(path: Path, max_bytes: int) -> list[str]:
 
 def to_numbers(cells: Sequence[str], decimal_mark: str = ".") -> Floats:
     """The cells' values, with NaN for each that is not a number."""
-    text = "\n".join(cells).translate(_TO_PYTHON[decimal_mark]).replace("_", "?")
+    text = "\n".join(cells).translate(_TO_PYTHON[decimal_mark])
     cells = text.split("\n") if cells else []
     try:
         return np.array(list(map(float, cells)))
@@ -115,7 +117,8 @@ def is_missing(cell: str) -> bool:
 
 
 def is_comment(line: str) -> bool:
-    return line.lstrip().startswith(COMMENT_MARKS)
+    line = line.lstrip(' \t,;|"')
+    return line.startswith(COMMENT_MARKS) and not line.startswith(_SPREADSHEET_ERRORS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,10 +141,10 @@ class Sheet:
     decimal_mark: str
 
     def text(self, column: int, rows: Sequence[int] | None = None) -> list[str]:
-        """A column's cells as they are written."""
+        """A column's cells as text, with single plain spaces."""
         lines = self.lines if rows is None else [self.lines[row] for row in rows]
         return [
-            cells[column].strip() if column < len(cells) else ""
+            " ".join(cells[column].split()) if column < len(cells) else ""
             for start in range(0, len(lines), _BLOCK_LINES)
             for cells in split_lines(lines[start : start + _BLOCK_LINES], self.delimiter)
         ]
@@ -174,20 +177,26 @@ class Sheet:
         return bool((values == values.round()).all() and 2 * (steps == 1).sum() > len(steps))
 
 
-def read_sheet(path: Path, max_bytes: int) -> Sheet:
-    """Read a file of delimited text, working out its delimiter, decimal mark and first row."""
+def read_sheet(
+    path: Path, max_bytes: int, is_heading: Callable[[str], bool] | None = None
+) -> Sheet:
+    """Read a file of delimited text, working out its delimiter, decimal mark and first row.
+
+    The rows start with the first line of numbers. Where a row need hold none, `is_heading` tells
+    the cells of the header, and the rows start under it.
+    """
     lines = read_lines(path, max_bytes)
     _join_quoted_line_breaks(lines)
     filled = [
         index
         for index, line in enumerate(lines)
-        if (stripped := line.strip(' \t,;|"')) and not stripped.startswith(COMMENT_MARKS)
+        if (stripped := line.strip(' \t,;|"')) and (stripped[0].isalnum() or not is_comment(line))
     ]
     body = [lines[index] for index in filled]
     body = [_TRAILING_COMMENT.sub("", line) if "#" in line else line for line in body]
-    delimiter = _find_delimiter(body[:_SAMPLE_LINES])
+    delimiter = _find_delimiter(body)
     sample = split_lines(body[:_SAMPLE_LINES], delimiter)
-    first = _find_first_row(sample)
+    first = _find_first_row(sample, is_heading)
     sample = sample[first:]
     preamble = lines[: filled[first]]
     # Files joined end to end repeat their header.
@@ -197,9 +206,9 @@ def read_sheet(path: Path, max_bytes: int) -> Sheet:
     line_numbers = np.array(filled)[rows] + 1
 
     width = Counter(map(len, sample)).most_common(1)[0][0]
-    if delimiter != _WHITESPACE and preamble:
+    if delimiter != _WHITESPACE and headings:
         # Rows may leave out empty cells at their end, under a header that has them all.
-        width = max(width, *map(len, split_lines(list(headings), delimiter)), 0)
+        width = max(width, *map(len, split_lines(list(headings), delimiter)))
     if width > MAX_COLUMNS:
         raise InputError(f"The file has {width} columns, over the limit of {MAX_COLUMNS}.")
     decimal_mark = _find_decimal_mark(sample)
@@ -231,34 +240,51 @@ def _count_words(cells: Sequence[str]) -> int:
     return sum(not is_missing(cell) for cell in cells) - _count_numbers(cells)
 
 
-def _find_delimiter(lines: list[str]) -> str:
-    """The delimiter that gives the most numbers, then the fewest other cells, then even rows."""
-    lines = lines[-20:]
+def _find_delimiter(body: list[str]) -> str:
+    """The mark that parts the most numbers. Spaces come last, as names may hold them."""
+    lines = body[:: -max(1, len(body) // _DELIMITER_LINES)]
+    spaced = [cells for cells in split_lines(lines, _WHITESPACE) if _count_numbers(cells) > 1]
+    merits = {}
+    for mark in _MARKS:
+        rows = split_lines([line for line in lines if mark in line], mark)
+        numeric = [cells for cells in rows if _count_numbers(cells) > 1]
+        # The commas of "1,5 2,5" leave the cell "5 2", so they are decimal marks.
+        joined = sum(any(map(_holds_several_numbers, cells)) for cells in numeric)
+        if rows and 2 * len(numeric) >= len(spaced) and 2 * joined <= len(numeric):
+            score = sum(2 * _count_numbers(cells) - _count_words(cells) for cells in numeric)
+            merits[mark] = (len(numeric), score, len(rows))
+    best = max(merits, key=merits.__getitem__, default=_WHITESPACE)
+    if best == "\t" and len({(len(cells), _count_numbers(cells)) for cells in spaced}) == 1:
+        # Tabs that only line the columns up differ in number from row to row.
+        return _WHITESPACE if len({line.count("\t") for line in body} - {0}) > 1 else best
+    return best
 
-    def merit(delimiter: str) -> tuple[int, int, int]:
-        rows = [cells for cells in split_lines(lines, delimiter) if _count_numbers(cells) > 1]
-        # Splitting 1,5;2,5 at its commas also gives two numbers, but with a word between them.
-        numbers = sum(2 * _count_numbers(cells) - _count_words(cells) for cells in rows)
-        return len(rows), numbers, -len(set(map(len, rows)))
 
-    used = (d for d in _DELIMITERS if d == _WHITESPACE or any(d in line for line in lines))
-    return max(used, key=merit)
+def _holds_several_numbers(cell: str) -> bool:
+    return 1 < len(words := cell.split()) == _count_numbers(words)
 
 
-def _find_first_row(sample: list[list[str]]) -> int:
-    """The first line that is mostly numbers, or that has numbers and the width of the last."""
-    for index, cells in enumerate(sample):
-        numbers = _count_numbers(cells)
-        # A mistyped number counts, so that its row is refused and not taken for a title.
-        attempts = sum(bool(_STARTS_AS_NUMBER.match(cell.strip())) for cell in cells)
-        numbered_columns = [cell for cell in cells if cell] == list(map(str, range(numbers)))
-        if numbers and max(attempts, numbers) > 1 and not numbered_columns:
-            words = _count_words(cells)
-            if numbers > words or (
-                len(cells) == len(sample[-1]) and words <= _count_words(sample[-1]) + 1
-            ):
-                return index
-    raise InputError("The file has no rows with two or more columns of numbers.")
+def _find_first_row(sample: list[list[str]], is_heading: Callable[[str], bool] | None) -> int:
+    first = next((i for i, cells in enumerate(sample) if _is_row(cells, sample[-1])), len(sample))
+    if is_heading:
+        headings = [i for i in range(first) if sum(map(is_heading, sample[i])) > 1]
+        first = headings[-1] + 1 if headings else first
+    if first == len(sample):
+        raise InputError("The file has no rows with two or more columns of numbers.")
+    return first
+
+
+def _is_row(cells: list[str], later_row: list[str]) -> bool:
+    """Whether a line is mostly numbers, or has numbers and is built like a later row."""
+    numbers, words = _count_numbers(cells), _count_words(cells)
+    # A mistyped number counts, so that its row is refused and not taken for a title.
+    attempts = sum(bool(_STARTS_AS_NUMBER.match(cell.strip())) for cell in cells)
+    numbered_columns = [cell for cell in cells if cell] == list(map(str, range(numbers)))
+    if numbers == 0 or max(attempts, numbers) < 2 or numbered_columns:
+        return False
+    return numbers > words or (
+        len(cells) == len(later_row) and words <= _count_words(later_row) + 1
+    )
 
 
 def _find_decimal_mark(sample: list[list[str]]) -> str:

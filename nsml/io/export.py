@@ -12,8 +12,9 @@ from nsml.io.delimited import COMMENT_MARKS
 from nsml.io.files import PathLike, atomic_path
 from nsml.units import MEV_FM3_IN_PER_M2
 
-# LALSimulation interpolates in logarithms, so it needs positive, strictly rising values.
-LAL_NUDGE = 1e-10
+# LALSimulation works in logarithms, so it needs positive, strictly rising values.
+_JUMP_NUDGE = 1e-10
+_SURFACE_FRACTIONS = np.geomspace(1e-6, 1, 61)[:-1]
 
 _UNITS = {
     "pressure": "MeV/fm^3",
@@ -50,16 +51,19 @@ def write_lal_table(
 ) -> None:
     """Write a two-column LALSuite table from arrays of shape (row,) in MeV/fm^3.
 
-    Equal values, as at a density jump, are parted by `LAL_NUDGE` of their size, and a surface's
-    zero pressure becomes `LAL_NUDGE` of the next.
+    The second pressure of a density jump is raised by 1e-10 of itself. A surface's row of zero
+    pressure becomes rows that approach it. Of rows with one energy density, the first is kept.
     """
     rows = clean_rows(pressure, energy_density)
-    positive = np.where(rows.pressure > 0, rows.pressure, LAL_NUDGE * rows.pressure[1])
-    columns = {
-        "pressure[m^-2]": _strictly_rising(positive) * MEV_FM3_IN_PER_M2,
-        "energy_density[m^-2]": _strictly_rising(rows.energy_density) * MEV_FM3_IN_PER_M2,
-    }
-    _write_plain(path, _equal_columns(columns), overwrite)
+    table = np.array([rows.pressure, rows.energy_density])
+    table = table[:, np.r_[True, np.diff(table[1]) > 0]]
+    if table[0, 0] == 0:
+        approach = table[:, :1] + (table[:, 1:2] - table[:, :1]) * _SURFACE_FRACTIONS
+        table = np.hstack([approach, table[:, 1:]])
+    table[0, 1:][np.diff(table[0]) == 0] *= 1 + _JUMP_NUDGE
+    _check_lal_density(*table)
+    names = ("pressure[m^-2]", "energy_density[m^-2]")
+    _write_plain(path, dict(zip(names, table * MEV_FM3_IN_PER_M2, strict=True)), overwrite)
 
 
 def write_nmma_curve(
@@ -123,11 +127,16 @@ def _equal_columns(columns: Mapping[str, ArrayLike]) -> dict[str, np.ndarray]:
     return arrays
 
 
-def _strictly_rising(values: Floats) -> Floats:
-    values = values.copy()
-    while len(close := np.flatnonzero(values[1:] < values[:-1] * (1 + LAL_NUDGE / 2))):
-        values[close + 1] = values[close] * (1 + LAL_NUDGE)
-    return values
+def _check_lal_density(pressure: Floats, energy_density: Floats) -> None:
+    """LALSimulation fails unless its rest-mass density, from the trapezoid rule in ln P, rises."""
+    slope = pressure / (energy_density + pressure)
+    enthalpy_steps = (slope[1:] + slope[:-1]) / 2 * np.diff(np.log(pressure))
+    falls = np.diff(np.log(energy_density + pressure)) <= enthalpy_steps
+    if falls.any():
+        raise InputError(
+            f"LALSimulation could not load this table: the step in pressure after "
+            f"{pressure[:-1][falls][0]:.4g} MeV/fm^3 is too wide for it. Add rows there."
+        )
 
 
 def _write_plain(path: PathLike, columns: dict[str, np.ndarray], overwrite: bool) -> None:

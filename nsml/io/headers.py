@@ -27,6 +27,9 @@ class Label:
     unit: str | None = None
 
 
+SKIPPED = Label("_")  # a column that `--columns` leaves out
+
+
 def vocabulary(**names: str) -> Vocabulary:
     """A vocabulary from each quantity's other names, which spaces separate."""
     return {
@@ -66,8 +69,12 @@ def find_labels(sheet: Sheet, known: Vocabulary, columns: str | None = None) -> 
     if len(names) > len(filled):
         raise InputError(f"--columns names {len(names)} columns, but the file has {len(filled)}.")
     given = dict(zip(filled, names, strict=False))
+    given = {column: name for column, name in given.items() if name.quantity}
+    if not given:
+        quantities = ", ".join(dict.fromkeys(known.values()))
+        raise InputError(f"--columns {columns} has none of the names {quantities}.")
     return [
-        replace(name, unit=name.unit or label.unit) if (name := given.get(column)) else Label("-")
+        replace(name, unit=name.unit or label.unit) if (name := given.get(column)) else SKIPPED
         for column, label in enumerate(labels)
     ]
 
@@ -111,18 +118,20 @@ def _with_units_from(
     line: str, labels: list[Label], sheet: Sheet, known: Vocabulary
 ) -> list[Label]:
     """Apply a line between the header and the rows, which may hold the units."""
-    for cells, _ in _alignments(sheet, line, known):
+    alignments = [cells for cells, _ in _alignments(sheet, line, known)]
+    for cells in alignments:
         units = [cell.strip().strip("[]()") for cell in cells]
         if any(map(is_unit, units)):
             return [
                 replace(label, unit=label.unit or (unit if squash(unit) else None))
                 for label, unit in zip(labels, units, strict=True)
             ]
-    cells = [cell for cell in split_lines([line], sheet.delimiter)[0] if squash(cell)]
-    if not is_comment(line) and len(cells) > 1 and re.search(r"\d[.,]\d", line):
+    if not is_comment(line) and any(
+        sum(bool(squash(c)) for c in cells) > 1 for cells in alignments
+    ):
         raise InputError(
-            f"Line {sheet.preamble.index(line) + 1} is under the header, but its numbers cannot "
-            f"be read or are too few: {line.strip()[:80]!r}."
+            f"Line {sheet.preamble.index(line) + 1}, under the header, holds neither numbers nor "
+            f"known units: {line.strip()[:80]!r}. Start a line that is not a row with #."
         )
     return labels
 

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from nsml.eos.rows import MIN_ROWS
 from nsml.errors import InputError
 from nsml.io.delimited import Sheet
-from nsml.io.headers import Label, columns_named
+from nsml.io.headers import SKIPPED, Label, columns_named
 
 
 def split_models(sheet: Sheet, labels: list[Label]) -> dict[str, NDArray[np.int64]]:
@@ -28,17 +28,18 @@ def split_models(sheet: Sheet, labels: list[Label]) -> dict[str, NDArray[np.int6
 
 
 def _candidates(sheet: Sheet, labels: list[Label]) -> list[int]:
-    """Columns named as the model; or else a leading one with no name, of words or whole numbers."""
+    """Columns named as the model; or else a leading one of words or unnamed whole numbers."""
     if named := columns_named(labels, "model"):
         return named
     filled = np.flatnonzero(~sheet.blank).tolist()
     for column in filled[: 1 + sheet.counts_rows(filled[0])]:
         values = sheet.values[column]
         words = np.isnan(values).all() and any(map(str.isalpha, sheet.text(column, [0])[0]))
-        # The difference of whole numbers tells a label, which stays, from a quantity.
+        # A label stays the same from row to row; a quantity rounded to whole numbers does not.
         whole = (values == values.round()).all() and 2 * np.count_nonzero(np.diff(values)) < len(
             values
         )
-        if not labels[column].text and (words or whole):
+        unknown = labels[column].quantity is None and labels[column] != SKIPPED
+        if (words and unknown) or (whole and not labels[column].text):
             return [column]
     return []

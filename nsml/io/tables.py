@@ -44,7 +44,8 @@ def read_table(path: PathLike, *, columns: str | None = None, units: str | None 
         rows, *others = split_models(sheet, labels).values()
         if others:
             raise InputError(
-                f"The file holds {len(others) + 1} models, not one. nsml generate reads them all."
+                f"The file holds {len(others) + 1} models, not one; nsml generate reads them all. "
+                "If its labels are not models, skip them, as in --columns _,e,p."
             )
         return require_matter(choose_reading(sheet, rows, labels, units).rows(sheet, rows))
 

@@ -154,3 +154,15 @@ def test_a_falling_baryon_density_is_left_out():
     rows = clean_rows(pressure, energy, density)
     assert rows.baryon_density is None
     assert "baryon density" in rows.notes[0]
+
+
+def test_one_stray_baryon_density_is_levelled():
+    pressure, energy, density = polytrope()
+    density[0] = density[5]
+    assert_array_equal(clean_rows(pressure, energy, density).baryon_density[:2], density[1])
+
+
+def test_two_tables_end_to_end_are_not_merged():
+    pressure, energy, _ = polytrope()
+    with pytest.raises(InputError, match=r"falls.* rows 101 to"):
+        clean_rows(np.r_[pressure, 1.02 * pressure], np.r_[energy, 1.001 * energy])

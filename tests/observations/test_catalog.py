@@ -1,0 +1,94 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from nsml.errors import InputError
+from nsml.observations.catalog import Catalog
+from nsml.observations.measurements import DEFAULT_ANALYSES, MEASUREMENTS, builtin_catalog
+
+TWO_STARS = {"mass": [1.4, 2.0], "mass_error": 0.1, "radius": [12.0, np.nan], "radius_error": 1.0}
+
+
+def test_one_error_stands_for_both_sides_and_every_star():
+    catalog = Catalog(**TWO_STARS, correlation=0.5)
+    assert catalog.names == ("star 1", "star 2")
+    assert_allclose([catalog.mass_error_below, catalog.mass_error_above], 0.1)
+    assert_allclose(catalog.radius_error_below, [1, np.nan])
+    assert_allclose(catalog.correlation, [0.5, 0])
+
+
+def test_a_catalog_can_be_passed_to_and_built_under_transformations():
+    assert jax.jit(lambda c: c.mass.sum())(Catalog(**TWO_STARS)) == pytest.approx(3.4)
+    slope = jax.grad(lambda m: (Catalog(mass=m, mass_error=0.1).mass ** 2).sum())
+    assert_allclose(slope(jnp.array([1.4, 2.0])), [2.8, 4.0])
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"mass": [12.0, 2.0], "radius": [1.4, 11.0]}, "row 1 .* swapped"),
+        ({"mass": [1.4, 4e30]}, "row 2 .* solar masses"),
+        ({"mass": [1.4, np.nan]}, "row 2 .* mass is missing"),
+        ({"radius": [12.0, 11e3]}, "row 2 .* metres"),
+        ({"radius": [12.0, 0.0]}, "row 2 .* left empty"),
+        ({"radius_error": 900.0}, "row 1 .* too large to be in km"),
+        ({"mass_error": [0.1, 0.0]}, "row 2 .* must be positive"),
+        ({"mass_error": None}, "mass error is missing"),
+        ({"mass_error": None, "mass_error_below": 0.1}, "or both"),
+        ({"correlation": 1.0}, "row 1 .* correlation"),
+        ({"radius": [12.0, 11.0, 10.0]}, "one value for each star"),
+        ({"mass": ["heavy", "light"]}, "must be numbers"),
+        ({"mass": [], "radius": []}, "no stars"),
+        ({"names": ["a"]}, "2 masses but 1 names"),
+        ({"names": ["M 13", "m13"]}, "listed twice"),
+        ({"names": ["J0030 Riley 2019", "PSR J0030+0451 Miller"]}, "listed twice"),
+    ],
+)
+def test_impossible_catalogs_are_refused(change, cause):
+    with pytest.raises(InputError, match=cause):
+        Catalog(**{**TWO_STARS, **change})
+
+
+@pytest.mark.parametrize(
+    "names", [("J0737-3039 A", "J0737-3039B"), ("J1748-2021", "J1748-2446"), ("X5", "X7")]
+)
+def test_neighbours_on_the_sky_are_different_stars(names):
+    assert Catalog(**TWO_STARS, names=names).names == names
+
+
+def test_the_default_has_four_radii_and_one_mass_alone():
+    catalog = builtin_catalog()
+    assert len(catalog) == 5
+    assert np.isnan(catalog.radius).tolist() == [False] * 4 + [True]
+
+
+@pytest.mark.parametrize("analysis", MEASUREMENTS)
+def test_every_analysis_can_be_chosen(analysis):
+    assert builtin_catalog([analysis]).names == (MEASUREMENTS[analysis].star,)
+
+
+@pytest.mark.parametrize(
+    ("analysis", "cause"),
+    [("J0740 mass", "both measure PSR J0740"), ("J0030", "J0030 Miller 2019")],
+)
+def test_a_second_or_unknown_analysis_is_refused(analysis, cause):
+    with pytest.raises(InputError, match=cause):
+        builtin_catalog([*DEFAULT_ANALYSES, analysis])
+
+
+@pytest.mark.parametrize("analysis", DEFAULT_ANALYSES[:3])
+def test_the_summaries_match_the_public_posterior_samples(samples, analysis):
+    star, author, year = analysis.split()
+    catalog = builtin_catalog([analysis])
+    with np.load(samples / f"posteriors/{star}_{author}{year}.npz") as posterior:
+        mass, radius = posterior["mass"], posterior["radius"]
+    for quantity, values in {"mass": mass, "radius": radius}.items():
+        value, below, above = (
+            float(getattr(catalog, quantity + part)[0])
+            for part in ("", "_error_below", "_error_above")
+        )
+        found = np.quantile(values, [0.16, 0.5, 0.84])
+        assert_allclose(found, [value - below, value, value + above], atol=0.1 * below)
+    assert np.corrcoef(mass, radius)[0, 1] == pytest.approx(float(catalog.correlation[0]), abs=0.01)
