@@ -1,0 +1,90 @@
+"""Array plumbing that compiles nothing for concrete values, whatever their shape."""
+
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PyTree
+
+from nsml.errors import InputError
+
+
+def is_traced(tree: PyTree) -> bool:
+    """Whether any leaf is being traced by `jit`, `vmap` or `grad`."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def _backend(value: Any) -> ModuleType:
+    return jnp if is_traced(value) else np
+
+
+def _to_jax(value: Any) -> Array:
+    return value if is_traced(value) else jax.device_put(value)
+
+
+def as_float(value: Any) -> Float[Array, "..."]:
+    """A float64 array. Python floats are weakly typed and would compile separately."""
+    try:
+        return _to_jax(_backend(value).asarray(value, dtype=np.float64))
+    except (TypeError, ValueError) as error:
+        raise InputError(f"Expected numbers, but got {value!r}.") from error
+
+
+def broadcast_together(*, vectors: tuple[str, ...] = (), **parameters: Any) -> dict[str, Any]:
+    """Give numbers, arrays and models (modules with a `batch_shape`) the same batch axes.
+
+    The last axis of the parameters named in `vectors` is not a batch axis.
+    """
+    values = {
+        name: value if isinstance(value, eqx.Module) else as_float(value)
+        for name, value in parameters.items()
+    }
+    shapes = {
+        name: getattr(value, "batch_shape", None) or getattr(value, "shape", ())
+        for name, value in values.items()
+    }
+    shapes.update({name: shapes[name][:-1] for name in vectors})
+    try:
+        batch = np.broadcast_shapes(*shapes.values())
+    except ValueError as error:
+        raise InputError(f"The parameters have different batch shapes: {shapes}.") from error
+
+    def expand(value: Any, own: tuple[int, ...]) -> Any:
+        return jax.tree.map(
+            lambda leaf: _to_jax(_backend(leaf).broadcast_to(leaf, batch + leaf.shape[len(own) :])),
+            value,
+        )
+
+    return {
+        name: value if shapes[name] == batch else expand(value, shapes[name])
+        for name, value in values.items()
+    }
+
+
+def map_leading(function: Callable[..., Any], axes: int) -> Callable[..., Any]:
+    """`vmap` over any number of leading axes."""
+    for _ in range(axes):
+        function = jax.vmap(function)
+    return function
+
+
+def take(tree: PyTree, index: Any) -> PyTree:
+    """Index the leading axis of every leaf: members of a batch of models or results."""
+    backend = _backend((tree, index))
+    return jax.tree.map(lambda leaf: _to_jax(backend.asarray(leaf)[index]), tree)
+
+
+def stack(trees: list[PyTree]) -> PyTree:
+    """Make one batch of models of the same type and shapes."""
+    backend = _backend(trees)
+    return jax.tree.map(lambda *leaves: _to_jax(backend.stack(leaves)), *trees)
+
+
+def concatenate(trees: list[PyTree]) -> PyTree:
+    """Join batches along their leading axis."""
+    backend = _backend(trees)
+    return jax.tree.map(lambda *leaves: _to_jax(backend.concatenate(leaves)), *trees)

@@ -1,0 +1,126 @@
+"""What every EOS model turns into before it is solved."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float, Int
+
+from nsml.eos.phases import AbstractPhase, Joined, Scalar, Values
+from nsml.status import Status, first_failure, require
+from nsml.units import IRON_MASS_PER_BARYON
+
+# Where models that have no natural end stop, in MeV/fm^3: 1000 times a neutron star's centre.
+HIGHEST_PRESSURE = 1e6
+
+
+class Matter(eqx.Module):
+    """Cold matter at one pressure, or at an array of them.
+
+    Attributes:
+        pressure, energy_density: MeV/fm^3.
+        baryon_density: fm^-3.
+        sound_speed_squared: In units of c^2.
+        enthalpy: The log of the baryon chemical potential over its value at zero pressure.
+    """
+
+    pressure: Values
+    energy_density: Values
+    baryon_density: Values
+    sound_speed_squared: Values
+    enthalpy: Values
+
+
+class Jump(NamedTuple):
+    """A rise of the energy density between two equal or close pressures. Absent if they are 0."""
+
+    low_pressure: Scalar
+    high_pressure: Scalar
+
+
+class Barotrope(eqx.Module):
+    """One EOS as the solver needs it.
+
+    Attributes:
+        phase: The relation between enthalpy, pressure and energy density.
+        max_pressure: Where the EOS ends, MeV/fm^3.
+        kinks: Pressures at which the sound speed jumps; 0 marks an unused entry.
+        crust_kinks: The same, for those too far out to lie near any neutron star's centre.
+        jumps: Where the energy density does.
+        surface_chemical_potential: The energy of a baryon at zero pressure, MeV; NaN if unknown.
+        status: Whether the model's parameters were valid.
+    """
+
+    phase: AbstractPhase
+    max_pressure: Float[ArrayLike, ""] = HIGHEST_PRESSURE
+    kinks: tuple[Scalar, ...] = ()
+    crust_kinks: tuple[Scalar, ...] = ()
+    jumps: tuple[Jump, ...] = ()
+    surface_chemical_potential: Float[ArrayLike, ""] = IRON_MASS_PER_BARYON
+    status: Int[ArrayLike, ""] = Status.OK.value
+
+    def per_baryon_energy(self, energy: Values) -> Values:
+        """Divide by the surface chemical potential. If that is unknown, gradients stay finite."""
+        known = ~jnp.isnan(self.surface_chemical_potential)
+        potential = jnp.where(known, self.surface_chemical_potential, 1.0)
+        return jnp.where(known, energy / potential, jnp.nan)
+
+    def at_enthalpy(self, enthalpy: Values) -> Matter:
+        pressure, energy_density, sound_speed_squared = self.phase.state(enthalpy)
+        density = self.per_baryon_energy((energy_density + pressure) * jnp.exp(-enthalpy))
+        return Matter(pressure, energy_density, density, sound_speed_squared, enthalpy)
+
+    def at_pressure(self, pressure: Values) -> Matter:
+        return self.at_enthalpy(self.phase.enthalpy(pressure))
+
+    def at_density(self, density: Values, log_pressure_guess: Values | None = None) -> Matter:
+        """The matter at a baryon density (fm^-3); within a jump, at one of its edges."""
+
+        def bisect(_: int, bracket: tuple[Values, Values]) -> tuple[Values, Values]:
+            low, high = bracket
+            middle = (low + high) / 2
+            too_dense = fixed.at_pressure(jnp.exp(middle)).baryon_density > target
+            return jnp.where(too_dense, low, middle), jnp.where(too_dense, middle, high)
+
+        if log_pressure_guess is None:
+            fixed, target = jax.lax.stop_gradient((self, density))
+            bracket = (
+                jnp.full(density.shape, -60.0),
+                jnp.full(density.shape, jnp.log(fixed.max_pressure)),
+            )
+            log_pressure_guess, _ = jax.lax.fori_loop(0, 40, bisect, bracket)
+        # One Newton step polishes the guess and carries the derivative of the root.
+        log_pressure = jax.lax.stop_gradient(log_pressure_guess)
+        near = self.at_pressure(jnp.exp(log_pressure))
+        gamma = near.sound_speed_squared * (1 + near.energy_density / near.pressure)
+        step = gamma * jnp.log(density / near.baryon_density)
+        return self.at_pressure(jnp.exp(log_pressure + jnp.where(jnp.abs(step) < 1e-3, step, 0)))
+
+    def continued(self, pressure: Scalar, build: Callable[[Matter], "Barotrope"]) -> "Barotrope":
+        """This EOS up to a pressure, and above it the one that `build` starts from that point."""
+        join = self.at_pressure(pressure)
+        upper = build(join)
+
+        def if_below(feature: Scalar) -> Scalar:
+            return jnp.where(feature < pressure, feature, 0.0)
+
+        in_range = (pressure > 0) & (pressure <= self.max_pressure)
+        return Barotrope(
+            Joined(self.phase, upper.phase, join.enthalpy, pressure),
+            upper.max_pressure,
+            (*map(if_below, self.kinks), *upper.kinks),
+            tuple(map(if_below, self.crust_kinks)),
+            (*(Jump(*map(if_below, jump)) for jump in self.jumps), *upper.jumps),
+            self.surface_chemical_potential,
+            first_failure(
+                self.status, upper.status, require(in_range, Status.PRESSURE_OUT_OF_RANGE)
+            ),
+        )
+
+
+def require_positive(*parameters: Values) -> Int[Array, ""]:
+    """`Status.INVALID_PARAMETERS` unless every value is positive and finite."""
+    values = jnp.concatenate([jnp.ravel(parameter) for parameter in parameters])
+    return require(jnp.all((values > 0) & (values < jnp.inf)), Status.INVALID_PARAMETERS)

@@ -1,0 +1,62 @@
+"""The base class of the EOS models."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import ArrayLike, Float
+
+from nsml.arrays import as_float, broadcast_together, map_leading
+from nsml.eos.barotrope import Barotrope, Matter
+from nsml.eos.phases import Values
+from nsml.status import Status
+
+
+class AbstractEOS(eqx.Module):
+    """An equation of state of cold matter, or a batch of them.
+
+    The leaves of a model are its parameters, so `jax.grad` with respect to a model returns a
+    model of derivatives. In a batch every leaf has the same leading axes.
+    """
+
+    @abstractmethod
+    def barotrope(self) -> Barotrope:
+        """The form that the solver takes. Called on one EOS, never on a batch."""
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        """() for one EOS. This default suits models whose last leaf is a scalar parameter."""
+        return jnp.shape(jax.tree.leaves(self)[-1])
+
+    def _set_parameters(self, **parameters: Any) -> None:
+        """Store scalar parameters and inner models, broadcast to one batch shape."""
+        for name, value in broadcast_together(**parameters).items():
+            setattr(self, name, value)
+
+    def at_pressure(self, pressure: Float[ArrayLike, "..."]) -> Matter:
+        """The matter at pressures in MeV/fm^3, of shape batch + pressure; NaN out of range."""
+        return _evaluate(self, Barotrope.at_pressure, "pressure", as_float(pressure))
+
+    def at_density(self, baryon_density: Float[ArrayLike, "..."]) -> Matter:
+        """The matter at densities in fm^-3; NaN out of range and inside a density jump."""
+        return _evaluate(self, Barotrope.at_density, "baryon_density", as_float(baryon_density))
+
+
+@eqx.filter_jit
+def _evaluate(
+    eos: AbstractEOS, method: Callable[[Barotrope, Values], Matter], field: str, value: Values
+) -> Matter:
+    def one(eos: AbstractEOS) -> Matter:
+        barotrope = eos.barotrope()
+        matter = method(barotrope, value)
+        found = (
+            (barotrope.status == Status.OK)
+            & (jnp.abs(getattr(matter, field) - value) <= 1e-6 * value)
+            & (matter.pressure <= barotrope.max_pressure * (1 + 1e-9))
+        )
+        return jax.tree.map(lambda leaf: jnp.where(found, leaf, jnp.nan), matter)
+
+    return map_leading(one, len(eos.batch_shape))(eos)

@@ -1,0 +1,145 @@
+"""Where the panels' edges go, in enthalpy: on the EOS's kinks and jumps, and evenly between."""
+
+import math
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from nsml.eos.barotrope import Barotrope
+from nsml.eos.phases import Scalar
+from nsml.units import MEV_FM3_IN_PER_KM2, SOLAR_MASS_IN_KM
+
+# At resolution 1: the panels that hold the centres of a sequence's stars, and those further out.
+STAR_PANELS, OUTER_PANELS = 16, 8
+
+_SURVEY_POINTS = 40
+_UNUSED = 1e-30  # stands for an absent feature, at a pressure below every edge
+
+
+class _Pins(NamedTuple):
+    """Edges wanted, the most important first. Each is dropped if too near an earlier one."""
+
+    position: Float[Array, " pin"]
+    clearance: Float[np.ndarray, " pin"]
+
+
+def _feature_pressures(*features: Scalar) -> Float[Array, " feature"]:
+    return jnp.maximum(jnp.array(features), _UNUSED)
+
+
+def _feature_enthalpies(barotrope: Barotrope) -> Float[Array, " feature"]:
+    edges = (edge for jump in barotrope.jumps for edge in reversed(jump))
+    pressures = _feature_pressures(*edges, *barotrope.kinks, *barotrope.crust_kinks)
+    return barotrope.phase.enthalpy(pressures)
+
+
+def star_edges(barotrope: Barotrope, centre: Scalar, resolution: int) -> Float[Array, " edge"]:
+    """Edges for one star whose central enthalpy is `centre`.
+
+    They close in geometrically on the centre and on the surface, so a core or a crust of any
+    thickness is resolved.
+    """
+    fractions = np.concatenate(
+        [
+            np.linspace(0, 0.002, 2 * resolution, endpoint=False),
+            np.geomspace(0.002, 0.1, 14 * resolution, endpoint=False),
+            np.geomspace(0.1, 0.8, 24 * resolution, endpoint=False),
+            1 - np.geomspace(0.2, 1e-3, 18 * resolution, endpoint=False),
+            1 - np.geomspace(1e-3, 1e-8, 18 * resolution),
+        ]
+    )
+    edges, features = centre * fractions, _feature_enthalpies(barotrope)
+    inside = (features > 0) & (features < edges[-1])
+    return jnp.append(jnp.sort(jnp.append(edges, jnp.where(inside, features, edges[1]))), centre)
+
+
+def _crossing(x: Float[Array, " n"], excess: Float[Array, " n"]) -> Scalar:
+    """The first x at which `excess` turns positive; the last x if it never does."""
+    reached = (excess > 0).at[-1].set(True)
+    after = jnp.maximum(jnp.argmax(reached), 1)
+    low, high = excess[after - 1], excess[after]
+    crosses = (low <= 0) & (high > 0)
+    fraction = jnp.where(crosses, low / jnp.where(crosses, low - high, 1), low <= 0)
+    return x[after - 1] + fraction * (x[after] - x[after - 1])
+
+
+def _uniform_star_log_mass(log_pressure: Array, share: Array) -> Array:
+    """ln(M / Msun) of the uniform-density star with this central p and p / (e + p)."""
+    compactness = 2 * share * (1 + share) / (1 + 2 * share) ** 2
+    scale = 3 / (4 * math.pi * MEV_FM3_IN_PER_KM2 * SOLAR_MASS_IN_KM**2)
+    return (jnp.log(scale * compactness**3 * share / (1 - share)) - log_pressure) / 2
+
+
+def log_pressure_range(barotrope: Barotrope) -> tuple[Scalar, Scalar]:
+    """ln p from a star of about a quarter solar mass to beyond the last that can be stable."""
+    end = jnp.log(barotrope.max_pressure)
+    top = jnp.minimum(end, math.log(1e5))
+    survey = jnp.linspace(jnp.minimum(math.log(1e-2), top - 8), top, _SURVEY_POINTS)
+    enthalpy = barotrope.phase.enthalpy(jnp.exp(survey))
+    middle, spacing = (survey[1:] + survey[:-1]) / 2, survey[1] - survey[0]
+
+    # White dwarfs are as heavy, so the first star must also be compact enough.
+    share = jnp.diff(enthalpy) / spacing
+    heavy = _uniform_star_log_mass(middle, share) - math.log(0.17)
+    log_share = jnp.log(share)
+    compact = jnp.minimum(heavy, log_share - math.log(0.008))
+    low = _crossing(middle, jnp.maximum(compact, log_share - math.log(0.03)))
+
+    # The uniform star with the same central p and h peaks in mass close to where the real one
+    # does. The slope allowed here, and the margin, cover the difference over wide priors.
+    slope = jnp.diff(_uniform_star_log_mass(survey, -jnp.expm1(-enthalpy))) / spacing
+    may_be_stable = slope + 0.2 * jnp.exp(-(enthalpy[1:] + enthalpy[:-1]) / 2)
+    high = _crossing(middle[::-1], may_be_stable[::-1]) + 0.7
+    high = jnp.minimum(jnp.maximum(high, low + 3), end)
+    return jnp.minimum(low, high - 1), high
+
+
+def _central_pins(barotrope: Barotrope, resolution: int) -> _Pins:
+    """Pins in ln p. Narrow panels flank each jump, as the sequence turns sharply there."""
+    lows, highs = ([jump[side] for jump in barotrope.jumps] for side in (0, 1))
+    flanks = [(highs, 0.04 / resolution), (lows, -0.08 / resolution), (highs, 0.2 / resolution)]
+    wanted = [
+        *((pressure, 0.0, 0.002 / resolution**3) for pressure in highs + lows),
+        *((pressure, 0.0, 0.02 / resolution**2) for pressure in barotrope.kinks),
+        *((pressure, shift, abs(shift) / 2) for side, shift in flanks for pressure in side),
+    ]
+    pressures, shifts, clearances = ([pin[field] for pin in wanted] for field in range(3))
+    return _Pins(jnp.log(_feature_pressures(*pressures)) + np.array(shifts), np.array(clearances))
+
+
+def _divide(low: Scalar, high: Scalar, pins: _Pins, panels: int) -> Float[Array, " edge"]:
+    """`panels` + 1 edges from low to high that include the pins, as evenly spaced as can be."""
+    kept, room = [low, high], jnp.asarray(panels - 1)
+    for position, clearance in zip(*pins, strict=True):
+        keep = (position > low) & (position < high) & (room > 0)
+        for other in kept:
+            keep &= jnp.abs(position - other) > clearance
+        kept.append(jnp.where(keep, position, high))
+        room -= keep
+    bounds = jnp.sort(jnp.stack(kept))
+    lengths = jnp.diff(bounds)
+
+    # Rounding up cannot use too many panels at this width. The widest ones share what is left.
+    counts = jnp.ceil(lengths / (high - low) * (room + 1) * (1 - 1e-9))
+    widths = lengths / jnp.maximum(counts, 1)
+    order = jnp.arange(len(lengths))
+    wider = (widths > widths[:, None]) | ((widths == widths[:, None]) & (order < order[:, None]))
+    counts += wider.sum(axis=1) < panels - counts.sum()
+
+    before = jnp.cumsum(counts) - counts
+    covered = (jnp.arange(panels + 1)[:, None] - before) / jnp.maximum(counts, 1)
+    return low + jnp.sum(lengths * jnp.clip(covered, 0, 1), axis=1)
+
+
+def sequence_edges(
+    barotrope: Barotrope, log_pressures: tuple[Scalar, Scalar], resolution: int
+) -> Float[Array, " edge"]:
+    """Edges for a sequence: the outer panels, then those that hold the stars' centres."""
+    inner = _divide(*log_pressures, _central_pins(barotrope, resolution), STAR_PANELS * resolution)
+    inner = barotrope.phase.enthalpy(jnp.exp(inner))
+    features = _feature_enthalpies(barotrope) / inner[0]
+    pins = _Pins(features, np.full(len(features), 0.025 / resolution**2))
+    outer = _divide(jnp.zeros(()), jnp.ones(()), pins, OUTER_PANELS * resolution)
+    return jnp.concatenate([inner[0] * outer[:-1], inner])

@@ -1,0 +1,85 @@
+"""Values between the stars of a sequence. Position i is star i.
+
+Stars 4k - 1 to 4k + 3 span one panel, inside which the EOS has no kink or jump, so one quartic
+runs through them.
+"""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from nsml.structure import quartic
+from nsml.structure.quartic import POINTS_PER_PANEL
+
+Column = Float[Array, " star"]
+Positions = Float[Array, "..."]
+Indices = Int[Array, "..."]
+
+
+def _panel(values: Column, interval: Indices, *, own_side: bool = False) -> quartic.Coefficients:
+    """The quartic between stars `interval` and `interval` + 1, in the panel's own coordinate.
+
+    With `own_side` it leaves out the panel's bottom star, which may lie across a density jump.
+    """
+    first = _bottom(interval)
+    bottom, a, b, c, d = (values[jnp.maximum(first + k, 0)] for k in range(POINTS_PER_PANEL + 1))
+    bottom = jnp.where((first < 0) | own_side, 4 * (a + c) - 6 * b - d, bottom)
+    return quartic.fit((bottom, a, b, c, d))
+
+
+def _bottom(interval: Indices) -> Indices:
+    return (interval + 1) // POINTS_PER_PANEL * POINTS_PER_PANEL - 1
+
+
+def _local(position: Positions, interval: Indices) -> Positions:
+    return (position - _bottom(interval)) / POINTS_PER_PANEL
+
+
+def interval_of(position: Positions, stars: int) -> Indices:
+    """A star counts as the end of the interval before it, on the light side of any jump."""
+    return jnp.clip(jnp.ceil(position).astype(int) - 1, 0, stars - 2)
+
+
+def value_at(values: Column, position: Positions, *, own_side: bool = False) -> Positions:
+    interval = interval_of(position, len(values))
+    return quartic.evaluate(_panel(values, interval, own_side=own_side), _local(position, interval))
+
+
+def peak_near(values: Column, star: Indices, sign: Float[Array, "..."]) -> tuple[Array, Array]:
+    """The position and value of the maximum (sign 1) or minimum (-1) next to a star."""
+    interval = jnp.clip(jnp.stack([star - 1, star]), 0, len(values) - 2)
+    curve = _panel(values, interval)
+    slope = quartic.derivative(curve)
+    bend = quartic.derivative(slope)
+    x, low, high = (_local(at, interval) for at in (star, interval, interval + 1))
+    for _ in range(3):
+        fall = -sign * quartic.evaluate(bend, x)
+        step = sign * quartic.evaluate(slope, x) / jnp.where(fall > 0, fall, 1)
+        x = jnp.clip(x + jnp.where(fall > 0, step, 0), low, high)
+    position, value = _bottom(interval) + x * POINTS_PER_PANEL, quartic.evaluate(curve, x)
+    later = sign * (value[1] - value[0]) > 0
+    return jnp.where(later, position[1], position[0]), jnp.where(later, value[1], value[0])
+
+
+def position_of(values: Column, target: Array, start: Array, end: Array) -> Positions:
+    """Where values that rise from position `start` to `end` reach the target."""
+    stars = jnp.arange(len(values))
+    passed = (stars <= start) | ((stars < end) & (values < target))
+    interval = jnp.clip(passed.sum() - 1, 0, len(values) - 2)
+    curve = _panel(values, interval)
+    slope = quartic.derivative(curve)
+    bend = quartic.derivative(slope)
+
+    def improve(x: Positions) -> Positions:
+        """The root of the local parabola, which unlike Newton's step holds up next to a peak."""
+        gap, rise = target - quartic.evaluate(curve, x), quartic.evaluate(slope, x)
+        root = jnp.sqrt(jnp.maximum(rise**2 + 2 * quartic.evaluate(bend, x) * gap, 1e-30))
+        return x + 2 * gap / jnp.maximum(rise + root, 1e-7)
+
+    low = _local(jnp.maximum(start, interval), interval)
+    high = _local(jnp.minimum(end, interval + 1), interval)
+    x = (low + high) / 2
+    for _ in range(4):
+        x = jnp.clip(improve(x), low, high)
+    # One more step from the converged root carries its first and second derivatives.
+    return _bottom(interval) + POINTS_PER_PANEL * improve(jax.lax.stop_gradient(x))

@@ -1,0 +1,153 @@
+"""All the stars of an EOS, in order of central pressure."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+from nsml.arrays import as_float, is_traced, map_leading
+from nsml.errors import InputError
+from nsml.status import Status, first_failure, require
+from nsml.structure.branches import MAX_BRANCHES, Branches, find_branches
+from nsml.structure.curves import StableCurves, point_masses
+from nsml.structure.interpolation import interval_of, position_of, value_at
+from nsml.structure.star import AbstractStars, Star
+
+
+class StarSequence(AbstractStars):
+    """Stars of one EOS along the last axis, stable or not; in a batch, one EOS a row.
+
+    Attributes:
+        branches: The mass range of each stable branch.
+        max_mass: The heaviest stable star on any branch, solar masses.
+        max_mass_status: The `Status` code that says why `max_mass` is NaN. It can be so while
+            the stars are good, for example when a table ends too early.
+    """
+
+    branches: Branches
+    max_mass: Float[Array, "*batch"]
+    max_mass_status: Int[Array, "*batch"]
+
+    @classmethod
+    def from_stars(cls, stars: Star) -> "StarSequence":
+        """Find the branches of stars that lie on the solver's grid."""
+        branches, branch_status = find_branches(stars.mass, stars.radius)
+        status = first_failure(stars.status[0], branch_status)
+        index = jnp.arange(len(stars.mass))
+        branch = jnp.full(index.shape, -1, jnp.int8)
+        for number in range(MAX_BRANCHES):
+            # Rounding must not push a star that sits on a cusp off its branch.
+            inside = (index > branches.start[number] - 1e-6) & (index < branches.end[number] + 1e-6)
+            branch = jnp.where(inside, number, branch)
+        heaviest = jnp.max(jnp.nan_to_num(branches.max_mass))
+        return cls(
+            **vars(stars) | {"branch": branch},
+            branches=branches,
+            max_mass=jnp.where(status == Status.OK, heaviest, jnp.nan),
+            max_mass_status=status,
+        )
+
+    @property
+    def stable(self) -> Bool[Array, "*batch star"]:
+        """Whether each star is stable against radial oscillations."""
+        return self.branch >= 0
+
+    def at_mass(self, mass: Float[ArrayLike, "..."], branch: int | Array | None = None) -> Star:
+        """The stable stars of these masses (solar masses), of shape batch + mass.
+
+        Of twins it gives the less dense, unless `branch` picks one. Where there is no such star
+        the values are NaN, and the status says why.
+        """
+        if not is_traced(branch) and branch is not None and not 0 <= branch < MAX_BRANCHES:
+            raise InputError(f"branch must be from 0 to {MAX_BRANCHES - 1}, not {branch}.")
+        return _at_mass(self, as_float(mass), branch)
+
+    @eqx.filter_jit
+    def heaviest_star(self) -> Star:
+        """The star of mass `max_mass`."""
+
+        def one(sequence: StarSequence) -> Star:
+            branch = jnp.argmax(jnp.nan_to_num(sequence.branches.max_mass))
+            return sequence._at(sequence.branches.end[branch], branch, sequence.max_mass_status)
+
+        return map_leading(one, self.max_mass.ndim)(self)
+
+    @eqx.filter_jit
+    def curves(self, points: int = 48) -> StableCurves:
+        """The stable branches tabulated against mass, for mock observations and likelihoods."""
+
+        def one(sequence: StarSequence) -> StableCurves:
+            branches = jax.tree.map(jnp.nan_to_num, sequence.branches)
+            masses = point_masses(branches.min_mass, branches.max_mass, points)
+            locate = jax.vmap(jax.vmap(position_of, (None, 0, None, None)), (None, 0, 0, 0))
+            position = locate(sequence.mass, masses, branches.start, branches.end)
+            radius, tidal = (
+                jnp.where(masses > 0, value_at(column, jnp.where(masses > 0, position, 0)), 0)
+                for column in (sequence.radius, jnp.log(sequence.tidal_deformability))
+            )
+            return StableCurves(branches.min_mass, branches.max_mass, radius, tidal)
+
+        if self.max_mass.ndim == 1:
+            return jax.lax.map(one, self, batch_size=64)
+        return map_leading(one, self.max_mass.ndim)(self)
+
+    def _at(self, position: Array, branch: Array, status: Array) -> Star:
+        found = status == Status.OK
+        position = jnp.where(found, position, 0.5)
+
+        def linear(column: Array, **options: Any) -> Array:
+            return jnp.where(found, value_at(column, position, **options), jnp.nan)
+
+        def logarithmic(column: Array | None, **options: Any) -> Any:
+            if column is None:
+                return None
+            # Baryon numbers can be unknown, and their NaN must stay out of the gradients.
+            known = column > 0
+            value = jnp.exp(value_at(jnp.log(jnp.where(known, column, 1)), position, **options))
+            return jnp.where(found & known[0], value, jnp.nan)
+
+        return Star(
+            mass=linear(self.mass),
+            radius=linear(self.radius),
+            tidal_deformability=logarithmic(self.tidal_deformability),
+            central_pressure=logarithmic(self.central_pressure),
+            central_energy_density=logarithmic(self.central_energy_density, own_side=True),
+            central_baryon_density=logarithmic(self.central_baryon_density, own_side=True),
+            acausal=found & self.acausal[interval_of(position, len(self.mass)) + 1],
+            branch=jnp.where(found, branch, -1).astype(jnp.int8),
+            status=status,
+            baryon_mass=logarithmic(self.baryon_mass),
+            moment_of_inertia=logarithmic(self.moment_of_inertia),
+        )
+
+
+@jax.jit
+def _at_mass(sequences: StarSequence, masses: Array, chosen: Array | None) -> Star:
+    def one(sequence: StarSequence, mass: Array) -> Star:
+        branches = sequence.branches
+        holds = (branches.min_mass <= mass) & (mass <= branches.max_mass)
+        branch = jnp.argmax(holds) if chosen is None else chosen
+        heaviest, lightest = jnp.nanmax(branches.max_mass), jnp.nanmin(branches.min_mass)
+        too_heavy = first_failure(sequence.max_mass_status, Status.ABOVE_MAXIMUM_MASS)
+        status = first_failure(
+            sequence.status[0],
+            jnp.where(mass > heaviest, too_heavy, Status.OK),
+            require(~(mass < lightest), Status.BELOW_LIGHTEST_STAR),
+            require(holds[branch], Status.NOT_ON_BRANCH),
+        )
+        start, end, mass = (
+            jnp.where(status == Status.OK, value, harmless)
+            for value, harmless in (
+                (branches.start[branch], 0.0),
+                (branches.end[branch], 1.0),
+                (mass, sequence.mass[0]),
+            )
+        )
+        return sequence._at(position_of(sequence.mass, mass, start, end), branch, status)
+
+    def all_masses(sequence: StarSequence) -> Star:
+        return map_leading(lambda mass: one(sequence, mass), masses.ndim)(masses)
+
+    return map_leading(all_masses, sequences.max_mass.ndim)(sequences)

@@ -1,0 +1,191 @@
+"""From one EOS to a star, a star's inside, or the whole sequence of stars."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float
+
+from nsml.arrays import as_float, map_leading
+from nsml.eos.barotrope import Barotrope, Matter
+from nsml.eos.base import AbstractEOS
+from nsml.errors import InputError
+from nsml.status import Status, first_failure, raise_if_all_failed, require
+from nsml.structure import grid
+from nsml.structure.equations import Interior, love_number
+from nsml.structure.integration import fit_panels, integrate, point_enthalpies
+from nsml.structure.schedule import sequence_schedule, star_schedule
+from nsml.structure.sequence import StarSequence
+from nsml.structure.star import Profile, Star
+from nsml.units import ATOMIC_MASS_UNIT, SOLAR_MASS_IN_KM
+
+MAX_RESOLUTION = 32
+# Tables that stop at the speed of light overshoot it by rounding.
+_CAUSAL_LIMIT = 1.001
+
+
+def solve_star(
+    eos: AbstractEOS,
+    central_pressure: Float[ArrayLike, "..."],
+    *,
+    resolution: int = 1,
+    extras: bool = False,
+) -> Star:
+    """The star, stable or not, with this central pressure (MeV/fm^3); or an array of them.
+
+    Args:
+        resolution: Multiplies the number of steps. Errors fall as its fourth power.
+        extras: Also find the baryon mass and the moment of inertia.
+    """
+    check_arguments(eos, resolution)
+    star = _solve_stars(eos, as_float(central_pressure), resolution, extras)
+    raise_if_all_failed(star.status)
+    return star
+
+
+def solve_profile(
+    eos: AbstractEOS, central_pressure: Float[ArrayLike, ""], *, resolution: int = 1
+) -> Profile:
+    """Mass, pressure and density against radius in the star with this central pressure."""
+    check_arguments(eos, resolution)
+    if jnp.ndim(central_pressure):
+        raise InputError("solve_profile takes one central pressure; use jax.vmap for several.")
+    profile = _solve_profile(eos, as_float(central_pressure), resolution)
+    raise_if_all_failed(profile.status)
+    return profile
+
+
+def solve_sequence(
+    eos: AbstractEOS,
+    *,
+    min_pressure: Float[ArrayLike, ""] | None = None,
+    max_pressure: Float[ArrayLike, ""] | None = None,
+    resolution: int = 1,
+    extras: bool = False,
+) -> StarSequence:
+    """The stars of an EOS, from about a quarter solar mass to beyond the last stable one.
+
+    Args:
+        min_pressure, max_pressure: Another range of central pressures, MeV/fm^3. The first star
+            lies one spacing above `min_pressure`.
+        resolution: Multiplies the number of stars (64) and of steps. Errors fall as its fourth
+            power.
+        extras: Also find baryon masses and moments of inertia.
+    """
+    check_arguments(eos, resolution)
+    limits = jax.tree.map(as_float, (min_pressure, max_pressure))
+    sequence = sequence_kernel(eos, limits, resolution, extras)
+    raise_if_all_failed(sequence.status)
+    return sequence
+
+
+def check_arguments(eos: AbstractEOS, resolution: int, *, batch: bool = False) -> None:
+    if not isinstance(eos, AbstractEOS):
+        raise InputError(f"Expected an EOS, such as load_eos('SLy'), not {type(eos).__name__}.")
+    if eos.batch_shape and not batch:
+        raise InputError(
+            f"This is a batch of EOS, of shape {eos.batch_shape}. Use solve_batch or jax.vmap."
+        )
+    if not isinstance(resolution, int) or not 1 <= resolution <= MAX_RESOLUTION:
+        raise InputError(f"resolution must be a whole number from 1 to {MAX_RESOLUTION}.")
+
+
+def _stars(barotrope: Barotrope, centre: Matter, surface: Interior, in_range: Array) -> Star:
+    """Global properties. If one star fails they all do, as their branches would be unknown."""
+    radius = jnp.sqrt(surface.u)
+    mass = surface.v * radius / SOLAR_MASS_IN_KM
+    tidal_deformability = 2 / 3 * love_number(surface.v, surface.z) / surface.v**5
+    physical = (mass > 0) & (surface.v < 0.5) & (tidal_deformability > 0)
+    status = first_failure(
+        barotrope.status,
+        require(in_range, Status.PRESSURE_OUT_OF_RANGE),
+        require(physical.all(), Status.INTEGRATION_FAILED),
+    )
+    properties: dict[str, Any] = {
+        "mass": mass,
+        "radius": radius,
+        "tidal_deformability": tidal_deformability,
+        "central_pressure": centre.pressure,
+        "central_energy_density": centre.energy_density,
+        "central_baryon_density": centre.baryon_density,
+        "baryon_mass": None,
+        "moment_of_inertia": None,
+    }
+    if surface.b is not None and surface.phi is not None:
+        baryons = barotrope.per_baryon_energy(surface.b * radius)
+        properties["baryon_mass"] = baryons * ATOMIC_MASS_UNIT / SOLAR_MASS_IN_KM
+        inertia = radius**3 * surface.phi / (6 + 2 * surface.phi)
+        properties["moment_of_inertia"] = inertia / SOLAR_MASS_IN_KM
+    solved = status == Status.OK
+    return Star(
+        **jax.tree.map(lambda values: jnp.where(solved, values, jnp.nan), properties),
+        acausal=solved & (centre.sound_speed_squared > _CAUSAL_LIMIT),
+        branch=jnp.full(mass.shape, -1, jnp.int8),
+        status=jnp.full(mass.shape, status),
+    )
+
+
+def _one_star(
+    barotrope: Barotrope, pressure: Array, resolution: int, *, extras: bool, every_step: bool
+) -> tuple[Star, Interior, Matter]:
+    """The star, the integration's state, and the matter at the top of each panel."""
+    in_range = (pressure > 0) & (pressure <= barotrope.max_pressure * (1 + 1e-12))
+    centre = barotrope.phase.enthalpy(jnp.where(in_range, pressure, barotrope.max_pressure / 2))
+    edges = grid.star_edges(barotrope, centre, resolution)
+    matter = barotrope.at_enthalpy(point_enthalpies(edges))
+    panels, schedule = fit_panels(edges, matter.pressure), star_schedule(len(edges) - 1)
+    state = integrate(panels, schedule, extras=extras, every_step=every_step)
+    state = jax.tree.map(lambda values: values[..., 0, 0], state)
+    surface = jax.tree.map(lambda values: values.ravel()[-1], state)
+    tops = jax.tree.map(lambda values: values[-1], matter)
+    at_centre = jax.tree.map(lambda values: values[-1], tops)
+    return _stars(barotrope, at_centre, surface, in_range), state, tops
+
+
+@partial(jax.jit, static_argnums=(2, 3))
+def _solve_stars(eos: AbstractEOS, pressures: Array, resolution: int, extras: bool) -> Star:
+    barotrope = eos.barotrope()
+
+    def one(pressure: Array) -> Star:
+        return _one_star(barotrope, pressure, resolution, extras=extras, every_step=False)[0]
+
+    return map_leading(one, pressures.ndim)(pressures)
+
+
+@partial(jax.jit, static_argnums=2)
+def _solve_profile(eos: AbstractEOS, pressure: Array, resolution: int) -> Profile:
+    barotrope = eos.barotrope()
+    star, state, tops = _one_star(barotrope, pressure, resolution, extras=False, every_step=True)
+    radius = jnp.sqrt(state.u)
+    surface = barotrope.at_enthalpy(jnp.zeros(()))
+    columns = (
+        jnp.pad(radius, (1, 0)),
+        jnp.pad(state.v * radius / SOLAR_MASS_IN_KM, (1, 0)),
+        jnp.pad(tops.pressure[::-1], (0, 1)),
+        jnp.append(tops.energy_density[::-1], surface.energy_density),
+        jnp.append(tops.baryon_density[::-1], surface.baryon_density),
+    )
+    solved = (jnp.where(star.status == Status.OK, column, jnp.nan) for column in columns)
+    return Profile(*solved, status=star.status)  # type: ignore[misc]
+
+
+@partial(jax.jit, static_argnums=(2, 3))
+def sequence_kernel(
+    eos: AbstractEOS, limits: tuple[Array | None, Array | None], resolution: int, extras: bool
+) -> StarSequence:
+    """`solve_sequence` without the checks of its Python boundary."""
+    barotrope = eos.barotrope()
+    low, high = (
+        automatic if limit is None else jnp.log(limit)
+        for automatic, limit in zip(grid.log_pressure_range(barotrope), limits, strict=True)
+    )
+    high = jnp.minimum(high, jnp.log(barotrope.max_pressure))
+    edges = grid.sequence_edges(barotrope, (low, high), resolution)
+    matter = barotrope.at_enthalpy(point_enthalpies(edges))
+    schedule = sequence_schedule(edges, resolution, jumps=bool(barotrope.jumps))
+    surface = integrate(fit_panels(edges, matter.pressure), schedule, extras=extras)
+
+    centre = jax.tree.map(lambda values: values[:, -len(schedule.panel[0]) :], matter)
+    stars = _stars(barotrope, centre, surface, (low > -jnp.inf) & (low < high))
+    return StarSequence.from_stars(jax.tree.map(lambda values: values.T.ravel(), stars))
