@@ -83,7 +83,8 @@ def read_catalog(path: PathLike) -> Catalog:
 
 
 def _is_heading(cell: str) -> bool:
-    return parse_label(cell, _NAMES).quantity is not None or is_unit(cell)
+    label = parse_label(cell, _NAMES)
+    return label.quantity is not None or is_unit(label.unit or cell)
 
 
 def _required(labels: list[Label], quantity: str) -> int:

@@ -190,7 +190,7 @@ def read_sheet(
     filled = [
         index
         for index, line in enumerate(lines)
-        if (stripped := line.strip(' \t,;|"')) and (stripped[0].isalnum() or not is_comment(line))
+        if (stripped := line.strip(' \t,;|"-=')) and (stripped[0].isalnum() or not is_comment(line))
     ]
     body = [lines[index] for index in filled]
     body = [_TRAILING_COMMENT.sub("", line) if "#" in line else line for line in body]

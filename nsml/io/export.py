@@ -14,7 +14,8 @@ from nsml.units import MEV_FM3_IN_PER_M2
 
 # LALSimulation works in logarithms, so it needs positive, strictly rising values.
 _JUMP_NUDGE = 1e-10
-_SURFACE_FRACTIONS = np.geomspace(1e-6, 1, 61)[:-1]
+_SURFACE_FRACTION = 1e-6  # of the next pressure
+_ADDED_ROWS_PER_DECADE = 10
 
 _UNITS = {
     "pressure": "MeV/fm^3",
@@ -51,17 +52,23 @@ def write_lal_table(
 ) -> None:
     """Write a two-column LALSuite table from arrays of shape (row,) in MeV/fm^3.
 
-    The second pressure of a density jump is raised by 1e-10 of itself. A surface's row of zero
-    pressure becomes rows that approach it. Of rows with one energy density, the first is kept.
+    The second pressure of a density jump is raised by 1e-10 of itself. Rows are added, by linear
+    interpolation, next to a surface and in steps too wide for LALSimulation to load. Of rows with
+    one energy density, the first is kept.
     """
     rows = clean_rows(pressure, energy_density)
     table = np.array([rows.pressure, rows.energy_density])
     table = table[:, np.r_[True, np.diff(table[1]) > 0]]
-    if table[0, 0] == 0:
-        approach = table[:, :1] + (table[:, 1:2] - table[:, :1]) * _SURFACE_FRACTIONS
-        table = np.hstack([approach, table[:, 1:]])
     table[0, 1:][np.diff(table[0]) == 0] *= 1 + _JUMP_NUDGE
-    _check_lal_density(*table)
+    if table[0, 0] == 0:
+        table[:, 0] += _SURFACE_FRACTION * (table[:, 1] - table[:, 0])
+        table = _with_rows_in(table, [0])
+    table = _with_rows_in(table, _steps_too_wide_for_lal(table))
+    if steps := _steps_too_wide_for_lal(table):
+        raise InputError(
+            "LALSimulation could not load this table: the energy density hardly rises after the "
+            f"pressure {table[0, steps[0]]:.4g} MeV/fm^3."
+        )
     names = ("pressure[m^-2]", "energy_density[m^-2]")
     _write_plain(path, dict(zip(names, table * MEV_FM3_IN_PER_M2, strict=True)), overwrite)
 
@@ -127,16 +134,22 @@ def _equal_columns(columns: Mapping[str, ArrayLike]) -> dict[str, np.ndarray]:
     return arrays
 
 
-def _check_lal_density(pressure: Floats, energy_density: Floats) -> None:
+def _steps_too_wide_for_lal(table: Floats) -> list[int]:
     """LALSimulation fails unless its rest-mass density, from the trapezoid rule in ln P, rises."""
-    slope = pressure / (energy_density + pressure)
+    pressure, enthalpy_density = table[0], table.sum(axis=0)
+    slope = pressure / enthalpy_density
     enthalpy_steps = (slope[1:] + slope[:-1]) / 2 * np.diff(np.log(pressure))
-    falls = np.diff(np.log(energy_density + pressure)) <= enthalpy_steps
-    if falls.any():
-        raise InputError(
-            f"LALSimulation could not load this table: the step in pressure after "
-            f"{pressure[:-1][falls][0]:.4g} MeV/fm^3 is too wide for it. Add rows there."
-        )
+    return np.flatnonzero(np.diff(np.log(enthalpy_density)) <= enthalpy_steps).tolist()
+
+
+def _with_rows_in(table: Floats, steps: list[int]) -> Floats:
+    """Fill these steps of a table of shape (2, row) with rows, evenly in log pressure."""
+    pressures = [table[0]]
+    for low, high in (table[0, step : step + 2] for step in steps):
+        added = int(_ADDED_ROWS_PER_DECADE * np.log10(high / low)) + 1
+        pressures.append(np.geomspace(low, high, added + 2)[1:-1])
+    pressure = np.sort(np.concatenate(pressures))
+    return np.array([pressure, np.interp(pressure, *table)])
 
 
 def _write_plain(path: PathLike, columns: dict[str, np.ndarray], overwrite: bool) -> None:

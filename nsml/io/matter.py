@@ -15,7 +15,8 @@ _PRESSURE_RATIOS = (
     (0.0, 15.0, 0.0, 0.1),
     (15.0, SATURATION_ENERGY_DENSITY, 0.0, 0.5),
     (SATURATION_ENERGY_DENSITY, 5000.0, 0.0, 10.0),
-    (5000.0, np.inf, 0.01, 10.0),
+    (5000.0, 15_000.0, 0.01, 10.0),
+    (15_000.0, np.inf, 0.05, 10.0),
 )
 _LEAST_PEAK_RATIO = 0.005
 _ENERGY_PER_BARYON = (600.0, 1500.0)  # MeV, on the first rows

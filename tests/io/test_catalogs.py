@@ -26,6 +26,7 @@ SAVED_AS = {
     "short rows": CLEAN.replace(",,", ""),
     "markers": CLEAN.replace(",,", ",NA,-"),
     "row of units": CLEAN.replace(HEADER, HEADER + "\n,Msun,Msun,km,km"),
+    "row of dashes": CLEAN.replace(HEADER, HEADER + "\n,-,-,-,-"),
     "title": "Stars, 2025\n\n" + CLEAN,
     "symbols": CLEAN.replace(HEADER, "Star,M [Msun],sigma_M,R (km),dR"),
     "metres": CLEAN.replace("radius,", "radius [m],")

@@ -15,6 +15,7 @@ TABLES = {
     "smooth": (P, E),
     "jump": (np.insert(P, 170, P[169]), np.r_[E[:170], E[169:] + 250]),
     "rounded density": (P, np.r_[E[0], E[0], E[0], E[3:]]),
+    "wide first step": (np.linspace(1e-4, 900, 200), np.linspace(240, 2940, 200)),
     "self-bound": (np.linspace(0, 900, 200), np.linspace(240, 2940, 200)),
 }
 
@@ -46,10 +47,9 @@ def test_a_lal_table_approaches_a_surface_along_the_same_eos(tmp_path):
     assert_allclose(rows.energy_density, 240 + 3 * rows.pressure, rtol=1e-14)
 
 
-def test_a_table_too_coarse_for_lalsimulation_is_refused(tmp_path):
-    pressure = np.array([1e-12, 10, 100, 200])
-    with pytest.raises(InputError, match="after 1e-12 MeV"):
-        write_lal_table(tmp_path / "eos.dat", pressure, 240 + 3 * pressure)
+def test_a_table_that_lalsimulation_could_not_load_is_refused(tmp_path):
+    with pytest.raises(InputError, match="hardly rises after the pressure 10 MeV"):
+        write_lal_table(tmp_path / "eos.dat", [5, 10, 100, 200], [200, 240, 240.001, 900])
 
 
 @pytest.mark.parametrize("name", TABLES)
