@@ -18,7 +18,8 @@ def is_traced(tree: PyTree) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
-def _backend(value: Any) -> ModuleType:
+def backend(value: PyTree) -> ModuleType:
+    """jax.numpy for traced values, and numpy for concrete ones."""
     return jnp if is_traced(value) else np
 
 
@@ -29,7 +30,7 @@ def _to_jax(value: Any) -> Array:
 def as_float(value: Any) -> Float[Array, "..."]:
     """A float64 array. Python floats are weakly typed and would compile separately."""
     try:
-        return _to_jax(_backend(value).asarray(value, dtype=np.float64))
+        return _to_jax(backend(value).asarray(value, dtype=np.float64))
     except (TypeError, ValueError) as error:
         raise InputError(f"Expected numbers, but got {value!r}.") from error
 
@@ -55,7 +56,7 @@ def broadcast_together(*, vectors: tuple[str, ...] = (), **parameters: Any) -> d
 
     def expand(value: Any, own: tuple[int, ...]) -> Any:
         return jax.tree.map(
-            lambda leaf: _to_jax(_backend(leaf).broadcast_to(leaf, batch + leaf.shape[len(own) :])),
+            lambda leaf: _to_jax(backend(leaf).broadcast_to(leaf, batch + leaf.shape[len(own) :])),
             value,
         )
 
@@ -74,17 +75,17 @@ def map_leading(function: Callable[..., Any], axes: int) -> Callable[..., Any]:
 
 def take(tree: PyTree, index: Any) -> PyTree:
     """Index the leading axis of every leaf: members of a batch of models or results."""
-    backend = _backend((tree, index))
-    return jax.tree.map(lambda leaf: _to_jax(backend.asarray(leaf)[index]), tree)
+    xp = backend((tree, index))
+    return jax.tree.map(lambda leaf: _to_jax(xp.asarray(leaf)[index]), tree)
 
 
 def stack(trees: list[PyTree]) -> PyTree:
     """Make one batch of models of the same type and shapes."""
-    backend = _backend(trees)
-    return jax.tree.map(lambda *leaves: _to_jax(backend.stack(leaves)), *trees)
+    xp = backend(trees)
+    return jax.tree.map(lambda *leaves: _to_jax(xp.stack(leaves)), *trees)
 
 
 def concatenate(trees: list[PyTree]) -> PyTree:
     """Join batches along their leading axis."""
-    backend = _backend(trees)
-    return jax.tree.map(lambda *leaves: _to_jax(backend.concatenate(leaves)), *trees)
+    xp = backend(trees)
+    return jax.tree.map(lambda *leaves: _to_jax(xp.concatenate(leaves)), *trees)

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import equinox as eqx
 import jax
@@ -31,6 +31,10 @@ class AbstractEOS(eqx.Module):
         """() for one EOS. This default suits models whose last leaf is a scalar parameter."""
         return jnp.shape(jax.tree.leaves(self)[-1])
 
+    def in_standard_shape(self) -> Self:
+        """The same EOS with leaves of a common shape, so that it needs no compilation of its own."""
+        return self
+
     def _set_parameters(self, **parameters: Any) -> None:
         """Store scalar parameters and inner models, broadcast to one batch shape."""
         for name, value in broadcast_together(**parameters).items():
@@ -38,11 +42,15 @@ class AbstractEOS(eqx.Module):
 
     def at_pressure(self, pressure: Float[ArrayLike, "..."]) -> Matter:
         """The matter at pressures in MeV/fm^3, of shape batch + pressure; NaN out of range."""
-        return _evaluate(self, Barotrope.at_pressure, "pressure", as_float(pressure))
+        return self._evaluate(Barotrope.at_pressure, "pressure", pressure)
 
     def at_density(self, baryon_density: Float[ArrayLike, "..."]) -> Matter:
         """The matter at densities in fm^-3; NaN out of range and inside a density jump."""
-        return _evaluate(self, Barotrope.at_density, "baryon_density", as_float(baryon_density))
+        return self._evaluate(Barotrope.at_density, "baryon_density", baryon_density)
+
+    def _evaluate(self, method: Callable[..., Matter], field: str, value: ArrayLike) -> Matter:
+        eos = self if self.batch_shape else self.in_standard_shape()
+        return _evaluate(eos, method, field, as_float(value))
 
 
 @eqx.filter_jit

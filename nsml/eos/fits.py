@@ -5,6 +5,7 @@ Potekhin et al. (2013), and BSk22 and BSk24-26 from Pearson et al. (2018).
 """
 
 import math
+from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +18,7 @@ from nsml.eos.base import AbstractEOS
 from nsml.eos.phases import Scalar, Values
 from nsml.eos.spline import Spline
 from nsml.errors import InputError
+from nsml.status import Status, require
 from nsml.units import MEV_FM3_IN_DYN_CM2, MEV_FM3_IN_G_CM3
 
 # fmt: off
@@ -119,11 +121,18 @@ class AnalyticFit(AbstractEOS):
         return Barotrope(spline, jnp.exp(x[-1]), status=require_positive(gamma))
 
 
+def sly_barotrope() -> Barotrope:
+    """The SLy fit, which other models take as their outer layers."""
+    return AnalyticFit(FIT_COEFFICIENTS["SLy"]).barotrope()
+
+
 def sly_up_to(density: Scalar) -> tuple[Barotrope, Matter]:
-    """The SLy fit, which other models take as their outer layers, and its state at a density."""
-    sly = AnalyticFit(FIT_COEFFICIENTS["SLy"]).barotrope()
+    """The SLy fit, and its state at a baryon density (fm^-3). The status covers that density."""
+    sly = sly_barotrope()
     assert isinstance(sly.phase, Spline)
     x, y = sly.phase.intervals.x, sly.phase.intervals.y
     log_density = jnp.logaddexp(x, y) - sly.phase.enthalpies[:-1]
     guess = jnp.interp(jnp.log(density * sly.surface_chemical_potential), log_density, x)
-    return sly, sly.at_density(density, guess)
+    matter = sly.at_density(density, guess)
+    found = (jnp.abs(matter.baryon_density / density - 1) < 1e-6) & (guess < x[-1])
+    return replace(sly, status=require(found, Status.INVALID_PARAMETERS)), matter

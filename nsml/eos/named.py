@@ -43,7 +43,9 @@ def eos_names() -> list[str]:
 
 
 def _key(name: str) -> str:
-    return "".join(character for character in name.lower() if character not in "-_: ")
+    return "".join(
+        character for character in name.lower().removeprefix("builtin:") if character not in "-_: "
+    )
 
 
 def find_named_eos(name: str) -> AbstractEOS | None:

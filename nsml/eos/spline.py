@@ -45,6 +45,13 @@ class _Interval(NamedTuple):
         return t * sum(weight * self.height(t * node, offset) for node, weight in points)
 
 
+def running_integral(x: Values, values: Values, derivatives: Values) -> Values:
+    """The integral from the first point to each, along the last axis, to fourth order."""
+    width = jnp.diff(x)
+    mean = (values[..., 1:] + values[..., :-1]) / 2 - width * jnp.diff(derivatives) / 12
+    return jnp.cumulative_sum(width * mean, axis=-1, include_initial=True)
+
+
 def secants(x: Rows, y: Rows) -> Intervals:
     """dy/dx between rows: huge across a density jump, and zero between repeated rows."""
     return jnp.diff(y) / jnp.maximum(jnp.diff(x), _SAME_PRESSURE)

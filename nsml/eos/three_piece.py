@@ -45,13 +45,12 @@ class ThreePiecePolytrope(AbstractEOS):
             third = second + self.gamma2 * jnp.log(self.n2 / self.n1)
             scale_height = start.pressure / (start.energy_density + start.pressure)
             in_order = (self.n0 <= self.n1) & (self.n1 <= self.n2)
-            on_sly = jnp.abs(start.baryon_density / self.n0 - 1) < 1e-6
             return Barotrope(
                 Polytropes(start.enthalpy, scale_height, (first, second, third), gammas),
                 kinks=tuple(map(jnp.exp, (first, second, third))),
                 status=first_failure(
                     require_positive(self.n0, self.n2, *gammas),
-                    require(in_order & on_sly, Status.INVALID_PARAMETERS),
+                    require(in_order, Status.INVALID_PARAMETERS),
                 ),
             )
 

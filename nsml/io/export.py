@@ -26,6 +26,9 @@ _UNITS = {
     "radius": "km",
     "central_pressure": "MeV/fm^3",
     "central_energy_density": "MeV/fm^3",
+    "central_baryon_density": "fm^-3",
+    "moment_of_inertia": "Msun km^2",
+    "star_mass": "Msun",
 }
 # A spreadsheet runs a cell that starts with one of these as a formula.
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")

@@ -1,6 +1,7 @@
 """Writing files so that a name never holds half a result, and no result is lost unasked."""
 
 import os
+import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -37,3 +38,17 @@ def atomic_path(path: PathLike, *, overwrite: bool) -> Iterator[Path]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def atomic_folder(path: PathLike) -> Iterator[Path]:
+    """Yield a temporary folder that takes the new name `path` once the block has finished."""
+    path = Path(path)
+    if path.exists():
+        raise InputError(f"{path} already exists. Choose another name for the folder.")
+    check_writable(path, overwrite=False)
+    with tempfile.TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent) as parent:
+        partial = Path(parent, "partial")
+        partial.mkdir()
+        yield partial
+        partial.rename(path)

@@ -15,6 +15,8 @@ from nsml.observations.noise import AbstractRadiusNoise, ErrorBars, TidalNoise
 from nsml.observations.piecewise import locate
 from nsml.structure.curves import StableCurves
 
+_TRIES = 4
+
 
 class TrueStars(eqx.Module):
     """Stars of one EOS, without noise. All are NaN, on branch -1, if it holds no allowed mass."""
@@ -81,6 +83,33 @@ def mock_radii(
     errors = noise.error_bars(stars, key=error_key)
     mass_offset, radius_offset = errors.sample(key=offset_key)
     return RadiusMock(truth.mass - mass_offset, truth.radius - radius_offset, errors, truth)
+
+
+@eqx.filter_jit
+def mock_radii_at(
+    curves: StableCurves, mass: Float[Array, " star"], errors: ErrorBars, *, key: PRNGKeyArray
+) -> Float[Array, " star"]:
+    """Observed radii (km) of stars whose masses were observed at these values, with these errors.
+
+    A true mass that the EOS does not hold is drawn again, a few times, and then moved to the
+    nearest one that it holds.
+    """
+    eos_key, offset_key, branch_key = jax.random.split(key, 3)
+    if curves.min_mass.ndim > 1:
+        curves = _random_eos(curves, key=eos_key)
+
+    def outside(mass: Array) -> Array:
+        gap = jnp.maximum(curves.min_mass - mass[..., None], mass[..., None] - curves.max_mass)
+        return jnp.where(curves.max_mass > 0, jnp.maximum(gap, 0), jnp.inf)
+
+    offsets = jax.vmap(lambda key: errors.sample(key=key))(jax.random.split(offset_key, _TRIES))
+    best = jnp.argmin(outside(mass + offsets[0]).min(axis=-1), axis=0), jnp.arange(len(mass))
+    true_mass = mass + offsets[0][best]
+    gaps = outside(true_mass)
+    nearest = (gaps == gaps.min(axis=-1, keepdims=True)).astype(float)
+    branch, _ = locate(jax.random.uniform(branch_key, mass.shape), nearest)
+    radius = jax.vmap(lambda one: curves.at(one)[0])(true_mass)
+    return radius[best[1], branch] - offsets[1][best]
 
 
 @eqx.filter_jit

@@ -1,20 +1,16 @@
-"""Many EOS at once: the one place that chunks and pads."""
+"""The sequences of many EOS at once."""
 
 import math
-from collections.abc import Callable
-from functools import partial
 
 import jax
-import numpy as np
-from jaxtyping import Array, ArrayLike, Float, PyTree
+from jaxtyping import ArrayLike, Float, PyTree
 
-from nsml.arrays import as_float, concatenate, is_traced, take
+from nsml.arrays import as_float, backend
+from nsml.chunks import map_in_chunks
 from nsml.eos.base import AbstractEOS
 from nsml.errors import InputError
 from nsml.structure.sequence import StarSequence
 from nsml.structure.solve import check_arguments, sequence_kernel
-
-T = dict(block=16, chunk=256)
 
 
 def solve_batch(
@@ -25,12 +21,24 @@ def solve_batch(
     resolution: int = 1,
     extras: bool = False,
 ) -> StarSequence:
-    """`solve_sequence` for every EOS of a batch."""
+    """`solve_sequence` for each EOS of a batch; the result's arrays start with its batch shape.
+
+    An EOS that fails gets a status and NaN, and changes nothing for the others. Outside `jit`,
+    one compilation serves batches of every size.
+    """
     check_arguments(many, resolution, batch=True)
+    shape = many.batch_shape
+    if not shape:
+        raise InputError("This is one EOS. Use solve_sequence, or give its parameters as arrays.")
     limits = jax.tree.map(as_float, (min_pressure, max_pressure))
-    return _chunk(many, limits, resolution, extras)
+    if len(shape) == 1:
+        return map_in_chunks(sequence_kernel, many, limits, resolution, extras)
+    flat = _reshape(many, len(shape), (math.prod(shape),))
+    return _reshape(map_in_chunks(sequence_kernel, flat, limits, resolution, extras), 1, shape)
 
 
-@partial(jax.jit, static_argnums=(2, 3))
-def _chunk(many, limits, resolution, extras):
-    return jax.lax.map(lambda eos: sequence_kernel(eos, limits, resolution, extras), many, batch_size=T["block"])
+def _reshape(tree: PyTree, axes: int, shape: tuple[int, ...]) -> PyTree:
+    xp = backend(tree)
+    return jax.device_put(
+        jax.tree.map(lambda leaf: xp.asarray(leaf).reshape(shape + leaf.shape[axes:]), tree)
+    )

@@ -1,7 +1,9 @@
 """Stable branches tabulated against mass, for code that looks up millions of stars."""
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 
@@ -27,26 +29,62 @@ class StableCurves(eqx.Module):
         self, mass: Float[ArrayLike, ""]
     ) -> tuple[Float[Array, " branch"], Float[Array, " branch"], Bool[Array, " branch"]]:
         """Radius (km), log tidal deformability and whether each branch holds this mass."""
-        points = self.radius.shape[-1]
+        holds = (mass >= self.min_mass) & (mass <= self.max_mass) & (self.max_mass > self.min_mass)
+        position, branch = self._position(mass), jnp.arange(len(holds))
+        return (
+            _interpolate(self.radius, branch, position),
+            _interpolate(self.log_tidal_deformability, branch, position),
+            holds,
+        )
+
+    def quadrature(
+        self, low: Float[ArrayLike, ""], high: Float[ArrayLike, ""], nodes: int
+    ) -> tuple[Float[Array, "branch node"], ...]:
+        """Masses, radii and weights (solar masses) that integrate each branch from low to high."""
+        start, end = self._position(low)[:, None], self._position(high)[:, None]
+        position = start + (end - start) * (np.arange(nodes) + 0.5) / nodes
+        span = (self.max_mass - self.min_mass)[:, None]
+        norm = position**2 + (1 - position) ** 2
+        return (
+            self.min_mass[:, None] + span * _mass_fraction(position),
+            _interpolate(self.radius, jnp.arange(len(span))[:, None], position),
+            span * 2 * position * (1 - position) / norm**2 * (end - start) / nodes,
+        )
+
+    def trimmed(self) -> "StableCurves":
+        """Without the last two branches if no EOS has them, which is usual. Not under `jit`."""
+        if np.any(np.asarray(self.max_mass)[..., 2:]):
+            return self
+        axis = self.max_mass.ndim - 1
+        return jax.tree.map(
+            lambda array: jax.device_put(
+                np.take(np.asarray(array), [0, 1][: array.shape[axis]], axis)
+            ),
+            self,
+        )
+
+    def _position(self, mass: Float[ArrayLike, ""]) -> Float[Array, " branch"]:
+        """The inverse of `_mass_fraction` on each branch; at the nearer end if not on it."""
         span = self.max_mass - self.min_mass
-        holds = (mass >= self.min_mass) & (mass <= self.max_mass) & (span > 0)
         fraction = jnp.clip((mass - self.min_mass) / jnp.where(span > 0, span, 1), 1e-12, 1 - 1e-12)
         below, above = jnp.sqrt(fraction), jnp.sqrt(1 - fraction)
-        position = (points - 1) * below / (below + above)
-        left = jnp.clip(position.astype(int), 0, points - 2)
-        branch = jnp.arange(span.shape[-1])
+        return below / (below + above)
 
-        def interpolate(values: Float[Array, "branch point"]) -> Float[Array, " branch"]:
-            low, high = values[branch, left], values[branch, left + 1]
-            return low + (position - left) * (high - low)
 
-        return interpolate(self.radius), interpolate(self.log_tidal_deformability), holds
+def _interpolate(values: Float[Array, "branch point"], branch: Array, position: Array) -> Array:
+    position = position * (values.shape[-1] - 1)
+    left = jnp.clip(position.astype(int), 0, values.shape[-1] - 2)
+    low, high = values[branch, left], values[branch, left + 1]
+    return low + (position - left) * (high - low)
+
+
+def _mass_fraction(position: Array) -> Array:
+    return position**2 / (position**2 + (1 - position) ** 2)
 
 
 def point_masses(
     min_mass: Float[Array, "*branch"], max_mass: Float[Array, "*branch"], points: int
 ) -> Float[Array, "*branch point"]:
     """The masses at which `StableCurves` tabulates a branch."""
-    position = jnp.linspace(0, 1, points)
-    fraction = position**2 / (position**2 + (1 - position) ** 2)
+    fraction = _mass_fraction(jnp.linspace(0, 1, points))
     return min_mass[..., None] * (1 - fraction) + max_mass[..., None] * fraction

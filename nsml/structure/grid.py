@@ -15,10 +15,11 @@ from nsml.units import MEV_FM3_IN_PER_KM2, SOLAR_MASS_IN_KM
 STAR_PANELS, OUTER_PANELS = 16, 8
 
 _SURVEY_POINTS = 40
+_HIGHEST_ENERGY_DENSITY = 3e5  # MeV/fm^3; no stable star above 0.17 solar masses gets there
 _UNUSED = 1e-30  # stands for an absent feature, at a pressure below every edge
 
 
-class _Pins(NamedTuple):
+class Pins(NamedTuple):
     """Edges wanted, the most important first. Each is dropped if too near an earlier one."""
 
     position: Float[Array, " pin"]
@@ -74,14 +75,13 @@ def _uniform_star_log_mass(log_pressure: Array, share: Array) -> Array:
 
 def log_pressure_range(barotrope: Barotrope) -> tuple[Scalar, Scalar]:
     """ln p from a star of about a quarter solar mass to beyond the last that can be stable."""
-    end = jnp.log(barotrope.max_pressure)
-    top = jnp.minimum(end, math.log(1e5))
+    top = jnp.log(jnp.minimum(barotrope.max_pressure, _HIGHEST_ENERGY_DENSITY / 3))
     survey = jnp.linspace(jnp.minimum(math.log(1e-2), top - 8), top, _SURVEY_POINTS)
     enthalpy = barotrope.phase.enthalpy(jnp.exp(survey))
     middle, spacing = (survey[1:] + survey[:-1]) / 2, survey[1] - survey[0]
 
     # White dwarfs are as heavy, so the first star must also be compact enough.
-    share = jnp.diff(enthalpy) / spacing
+    share = jnp.clip(jnp.diff(enthalpy) / spacing, 1e-12, 1 - 1e-12)  # p / (e + p)
     heavy = _uniform_star_log_mass(middle, share) - math.log(0.17)
     log_share = jnp.log(share)
     compact = jnp.minimum(heavy, log_share - math.log(0.008))
@@ -92,11 +92,12 @@ def log_pressure_range(barotrope: Barotrope) -> tuple[Scalar, Scalar]:
     slope = jnp.diff(_uniform_star_log_mass(survey, -jnp.expm1(-enthalpy))) / spacing
     may_be_stable = slope + 0.2 * jnp.exp(-(enthalpy[1:] + enthalpy[:-1]) / 2)
     high = _crossing(middle[::-1], may_be_stable[::-1]) + 0.7
-    high = jnp.minimum(jnp.maximum(high, low + 3), end)
+    collapsed = _crossing(survey[1:], middle - log_share - math.log(_HIGHEST_ENERGY_DENSITY))
+    high = jnp.minimum(jnp.maximum(high, low + 3), collapsed)
     return jnp.minimum(low, high - 1), high
 
 
-def _central_pins(barotrope: Barotrope, resolution: int) -> _Pins:
+def _central_pins(barotrope: Barotrope, resolution: int) -> Pins:
     """Pins in ln p. Narrow panels flank each jump, as the sequence turns sharply there."""
     lows, highs = ([jump[side] for jump in barotrope.jumps] for side in (0, 1))
     flanks = [(highs, 0.04 / resolution), (lows, -0.08 / resolution), (highs, 0.2 / resolution)]
@@ -106,10 +107,10 @@ def _central_pins(barotrope: Barotrope, resolution: int) -> _Pins:
         *((pressure, shift, abs(shift) / 2) for side, shift in flanks for pressure in side),
     ]
     pressures, shifts, clearances = ([pin[field] for pin in wanted] for field in range(3))
-    return _Pins(jnp.log(_feature_pressures(*pressures)) + np.array(shifts), np.array(clearances))
+    return Pins(jnp.log(_feature_pressures(*pressures)) + np.array(shifts), np.array(clearances))
 
 
-def _divide(low: Scalar, high: Scalar, pins: _Pins, panels: int) -> Float[Array, " edge"]:
+def divide(low: Scalar, high: Scalar, pins: Pins, panels: int) -> Float[Array, " edge"]:
     """`panels` + 1 edges from low to high that include the pins, as evenly spaced as can be."""
     kept, room = [low, high], jnp.asarray(panels - 1)
     for position, clearance in zip(*pins, strict=True):
@@ -137,9 +138,9 @@ def sequence_edges(
     barotrope: Barotrope, log_pressures: tuple[Scalar, Scalar], resolution: int
 ) -> Float[Array, " edge"]:
     """Edges for a sequence: the outer panels, then those that hold the stars' centres."""
-    inner = _divide(*log_pressures, _central_pins(barotrope, resolution), STAR_PANELS * resolution)
+    inner = divide(*log_pressures, _central_pins(barotrope, resolution), STAR_PANELS * resolution)
     inner = barotrope.phase.enthalpy(jnp.exp(inner))
     features = _feature_enthalpies(barotrope) / inner[0]
-    pins = _Pins(features, np.full(len(features), 0.025 / resolution**2))
-    outer = _divide(jnp.zeros(()), jnp.ones(()), pins, OUTER_PANELS * resolution)
+    pins = Pins(features, np.full(len(features), 0.025 / resolution**2))
+    outer = divide(jnp.zeros(()), jnp.ones(()), pins, OUTER_PANELS * resolution)
     return jnp.concatenate([inner[0] * outer[:-1], inner])

@@ -94,14 +94,18 @@ class _RungeKutta4(diffrax.AbstractSolver):
         k2 = slope(0.5, k1)
         k3 = slope(0.5, k2)
         k4 = slope(1.0, k3)
-        y1 = jax.tree.map(lambda y, a, b, c, d: y + (a + d + 2 * (b + c)) * (1 / 6), y0, k1, k2, k3, k4)
+        y1 = jax.tree.map(
+            lambda y, a, b, c, d: y + (a + d + 2 * (b + c)) * (1 / 6), y0, k1, k2, k3, k4
+        )
         return y1, None, {"y0": y0, "y1": y1}, None, diffrax.RESULTS.successful
 
 
 class _ScanAdjoint(diffrax.AbstractAdjoint):
     """Runs a known number of steps as a `lax.scan`, which JAX differentiates in every mode."""
 
-    def loop(self, *, throw: Any, passed_solver_state: Any, passed_controller_state: Any, **kwargs: Any) -> Any:
+    def loop(
+        self, *, throw: Any, passed_solver_state: Any, passed_controller_state: Any, **kwargs: Any
+    ) -> Any:
         def scan(_: Any, body: Callable, state: PyTree, *, max_steps: int, **__: Any) -> PyTree:
             state = jax.tree.map(jnp.asarray, state)
             return jax.lax.scan(lambda state, _: (body(state), None), state, length=max_steps)[0]
@@ -135,4 +139,6 @@ def integrate(
         throw=False,
     )
     solved = solution.result == diffrax.RESULTS.successful
-    return jax.tree.map(lambda y: jnp.where(solved, y if every_step else y[0], jnp.nan), solution.ys)
+    return jax.tree.map(
+        lambda y: jnp.where(solved, y if every_step else y[0], jnp.nan), solution.ys
+    )

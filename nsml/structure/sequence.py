@@ -8,12 +8,15 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from nsml.arrays import as_float, is_traced, map_leading
+from nsml.chunks import map_in_chunks
 from nsml.errors import InputError
 from nsml.status import Status, first_failure, require
 from nsml.structure.branches import MAX_BRANCHES, Branches, find_branches
 from nsml.structure.curves import StableCurves, point_masses
 from nsml.structure.interpolation import interval_of, position_of, value_at
 from nsml.structure.star import AbstractStars, Star
+
+_CURVE_POINTS = 64
 
 
 class StarSequence(AbstractStars):
@@ -35,12 +38,7 @@ class StarSequence(AbstractStars):
         """Find the branches of stars that lie on the solver's grid."""
         branches, branch_status = find_branches(stars.mass, stars.radius)
         status = first_failure(stars.status[0], branch_status)
-        index = jnp.arange(len(stars.mass))
-        branch = jnp.full(index.shape, -1, jnp.int8)
-        for number in range(MAX_BRANCHES):
-            # Rounding must not push a star that sits on a cusp off its branch.
-            inside = (index > branches.start[number] - 1e-6) & (index < branches.end[number] + 1e-6)
-            branch = jnp.where(inside, number, branch)
+        branch = _branch_at(branches, jnp.arange(len(stars.mass)))
         heaviest = jnp.max(jnp.nan_to_num(branches.max_mass))
         return cls(
             **vars(stars) | {"branch": branch},
@@ -75,23 +73,17 @@ class StarSequence(AbstractStars):
         return map_leading(one, self.max_mass.ndim)(self)
 
     @eqx.filter_jit
-    def curves(self, points: int = 48) -> StableCurves:
+    def at_position(self, position: Float[ArrayLike, "..."]) -> Star:
+        """The stars at fractional indices of one sequence, such as `branches.end`."""
+        inside = (position >= 0) & (position <= len(self.mass) - 1)
+        status = first_failure(self.status[0], require(inside, Status.PRESSURE_OUT_OF_RANGE))
+        return self._at(position, _branch_at(self.branches, position), status)
+
+    def curves(self) -> StableCurves:
         """The stable branches tabulated against mass, for mock observations and likelihoods."""
-
-        def one(sequence: StarSequence) -> StableCurves:
-            branches = jax.tree.map(jnp.nan_to_num, sequence.branches)
-            masses = point_masses(branches.min_mass, branches.max_mass, points)
-            locate = jax.vmap(jax.vmap(position_of, (None, 0, None, None)), (None, 0, 0, 0))
-            position = locate(sequence.mass, masses, branches.start, branches.end)
-            radius, tidal = (
-                jnp.where(masses > 0, value_at(column, jnp.where(masses > 0, position, 0)), 0)
-                for column in (sequence.radius, jnp.log(sequence.tidal_deformability))
-            )
-            return StableCurves(branches.min_mass, branches.max_mass, radius, tidal)
-
         if self.max_mass.ndim == 1:
-            return jax.lax.map(one, self, batch_size=64)
-        return map_leading(one, self.max_mass.ndim)(self)
+            return map_in_chunks(_curves, self)
+        return map_leading(_curves, self.max_mass.ndim)(self)
 
     def _at(self, position: Array, branch: Array, status: Array) -> Star:
         found = status == Status.OK
@@ -121,6 +113,30 @@ class StarSequence(AbstractStars):
             baryon_mass=logarithmic(self.baryon_mass),
             moment_of_inertia=logarithmic(self.moment_of_inertia),
         )
+
+
+def _branch_at(branches: Branches, position: Array) -> Int[Array, "..."]:
+    branch = jnp.full(position.shape, -1, jnp.int8)
+    for number in range(MAX_BRANCHES):
+        # Rounding must not push a star that sits on a cusp off its branch.
+        inside = (position > branches.start[number] - 1e-6) & (
+            position < branches.end[number] + 1e-6
+        )
+        branch = jnp.where(inside, number, branch)
+    return branch
+
+
+@jax.jit
+def _curves(sequence: StarSequence) -> StableCurves:
+    branches = jax.tree.map(jnp.nan_to_num, sequence.branches)
+    masses = point_masses(branches.min_mass, branches.max_mass, _CURVE_POINTS)
+    locate = jax.vmap(jax.vmap(position_of, (None, 0, None, None)), (None, 0, 0, 0))
+    position = jnp.where(masses > 0, locate(sequence.mass, masses, branches.start, branches.end), 0)
+    radius, tidal = (
+        jnp.where(masses > 0, value_at(column, position), 0)
+        for column in (sequence.radius, jnp.log(sequence.tidal_deformability))
+    )
+    return StableCurves(branches.min_mass, branches.max_mass, radius, tidal)
 
 
 @jax.jit

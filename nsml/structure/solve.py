@@ -39,7 +39,7 @@ def solve_star(
         extras: Also find the baryon mass and the moment of inertia.
     """
     check_arguments(eos, resolution)
-    star = _solve_stars(eos, as_float(central_pressure), resolution, extras)
+    star = _solve_stars(eos.in_standard_shape(), as_float(central_pressure), resolution, extras)
     raise_if_all_failed(star.status)
     return star
 
@@ -51,7 +51,7 @@ def solve_profile(
     check_arguments(eos, resolution)
     if jnp.ndim(central_pressure):
         raise InputError("solve_profile takes one central pressure; use jax.vmap for several.")
-    profile = _solve_profile(eos, as_float(central_pressure), resolution)
+    profile = _solve_profile(eos.in_standard_shape(), as_float(central_pressure), resolution)
     raise_if_all_failed(profile.status)
     return profile
 
@@ -75,7 +75,7 @@ def solve_sequence(
     """
     check_arguments(eos, resolution)
     limits = jax.tree.map(as_float, (min_pressure, max_pressure))
-    sequence = sequence_kernel(eos, limits, resolution, extras)
+    sequence = sequence_kernel(eos.in_standard_shape(), limits, resolution, extras)
     raise_if_all_failed(sequence.status)
     return sequence
 

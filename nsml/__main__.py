@@ -1,0 +1,3 @@
+from nsml.cli import main
+
+main()

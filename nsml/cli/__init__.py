@@ -1,0 +1,41 @@
+"""The `nsml` command. Results go to stdout, and progress and messages to stderr."""
+
+import logging
+import signal
+import sys
+
+import jax
+import typer
+
+from nsml.cli.detect import detect
+from nsml.cli.export import export
+from nsml.cli.generate import generate
+from nsml.cli.solve import list_names, solve
+from nsml.errors import InputError
+from nsml.io.cache import cache_folder
+
+app = typer.Typer(
+    help="Neutron stars from equations of state, and what observations say of their matter.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+)
+for command in (solve, generate, detect, export):
+    app.command()(command)
+app.command("list")(list_names)
+
+
+def main() -> None:
+    logging.basicConfig(format="%(message)s")
+    # A name that the terminal cannot show must not cost the result.
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    # Leaving by an exception lets a write in progress remove its temporary file.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    if jax.config.jax_compilation_cache_dir is None:
+        jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+    try:
+        app(prog_name="nsml")
+    except (InputError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)

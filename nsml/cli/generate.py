@@ -1,0 +1,55 @@
+"""`nsml generate`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from nsml.cli.options import Columns, Crust, Overwrite, Seed, Units
+from nsml.cli.output import progress_bars
+from nsml.errors import InputError
+from nsml.io.files import check_writable
+from nsml.io.populations import import_population, save_population
+from nsml.populations.families import FAMILIES
+from nsml.populations.generate import generate_parts
+
+
+def generate(
+    source: Annotated[
+        str,
+        Argument(
+            help=f"A family ({', '.join(FAMILIES)}), or a folder or file of tables or curves."
+        ),
+    ],
+    output: Annotated[Path, Option("--output", "-o", help="The HDF5 file to write.")],
+    count: Annotated[
+        int | None, Option("--count", "-n", help="How many EOS of a family to accept.")
+    ] = None,
+    seed: Seed = 0,
+    columns: Columns = None,
+    units: Units = None,
+    crust: Crust = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Solve a population of EOS, drawn from a family or read from files."""
+    check_writable(output, overwrite=overwrite)
+    with progress_bars() as progress:
+        if source in FAMILIES:
+            if count is None:
+                raise InputError("Say how many EOS to generate, as in -n 10000.")
+            if (columns, units, crust) != (None, None, None):
+                raise InputError("--columns, --units and --crust are for files, not families.")
+            parts = generate_parts(source, count, seed=seed, progress=progress)
+        elif not Path(source).exists():
+            raise InputError(
+                f"{source!r} is neither a file nor a family. The families are {', '.join(FAMILIES)}."
+            )
+        elif count is not None:
+            raise InputError("-n is for families; files give as many EOS as they hold.")
+        else:
+            options = {"columns": columns, "units": units, "crust": crust}
+            parts = iter([import_population(source, **options, progress=progress)])
+        written, rejections = save_population(output, parts, overwrite=overwrite)
+    print(f"Wrote {written} EOS to {output}.")
+    for reason, rejected in sorted(rejections.items(), key=lambda item: -item[1]):
+        print(f"Rejected {rejected}: {reason}.")

@@ -1,0 +1,24 @@
+"""Options that several commands share."""
+
+from typing import Annotated
+
+from typer import Option
+
+Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace an existing output file.")]
+Seed = Annotated[int, Option(help="Seed of the random draws.")]
+Columns = Annotated[
+    str | None, Option(help="A file's columns in order, such as n,e,p; _ skips one.")
+]
+Units = Annotated[
+    str | None, Option(help="A file's units, such as MeV/fm^3, cgs or p=dyn/cm^2,e=g/cm^3.")
+]
+Crust = Annotated[
+    bool | None,
+    Option(
+        "--crust/--no-crust",
+        help="Join a crust to a table, or not. By default one that lacks it gets it, unless it "
+        "is self-bound.",
+        show_default=False,
+    ),
+]

@@ -1,0 +1,171 @@
+"""`nsml solve` and `nsml list`."""
+
+import logging
+import math
+import textwrap
+from pathlib import Path
+from typing import Annotated, Any
+
+import jax
+import numpy as np
+from typer import Argument, Option
+
+from nsml.cli.options import Columns, Crust, Json, Overwrite, Units
+from nsml.cli.output import print_json, print_table
+from nsml.eos.base import AbstractEOS
+from nsml.eos.named import eos_names
+from nsml.eos.tabulated import TabulatedEOS
+from nsml.errors import InputError
+from nsml.io.export import write_csv
+from nsml.io.files import check_writable
+from nsml.io.load import load_eos
+from nsml.populations.families import FAMILIES
+from nsml.status import Status
+from nsml.structure.sequence import StarSequence
+from nsml.structure.solve import solve_profile, solve_sequence
+
+_log = logging.getLogger(__name__)
+
+# More than a file within the size limit holds in practice, so all files share one compilation.
+_TABLE_ROWS = 2**17
+_COLUMNS = {
+    "mass": ("M [Msun]", ".4f"),
+    "radius": ("R [km]", ".3f"),
+    "tidal_deformability": ("Lambda", ".5g"),
+    "love_number": ("k2", ".4f"),
+    "compactness": ("M/R", ".4f"),
+    "central_pressure": ("p_c [MeV/fm^3]", ".4g"),
+    "central_energy_density": ("e_c [MeV/fm^3]", ".4g"),
+    "central_baryon_density": ("n_c [fm^-3]", ".4f"),
+    "baryon_mass": ("M_b [Msun]", ".4f"),
+    "moment_of_inertia": ("I [Msun km^2]", ".2f"),
+    "branch": ("Branch", "d"),
+    "acausal": ("Acausal", ""),
+}
+
+
+def solve(
+    eos: Annotated[str, Argument(help="A name from `nsml list`, a table or a CompOSE folder.")],
+    mass: Annotated[
+        list[float] | None, Option(help="A star's mass in solar masses; repeatable. Default: 1.4.")
+    ] = None,
+    as_json: Json = False,
+    plot: Annotated[Path | None, Option(help="Draw M-R, Lambda-M and P-e in this file.")] = None,
+    profile: Annotated[
+        Path | None, Option(help="Write the insides of the stars to this CSV file.")
+    ] = None,
+    extras: Annotated[
+        bool, Option("--extras", help="Add baryon masses and moments of inertia.")
+    ] = False,
+    resolution: Annotated[int, Option(help="Errors fall as the fourth power of this.")] = 1,
+    columns: Columns = None,
+    units: Units = None,
+    crust: Crust = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """The maximum mass, stable branches and chosen stars of one EOS."""
+    masses = mass or [1.4]
+    if not all(0 < value < math.inf for value in masses):
+        raise InputError(f"A mass must be a positive number of solar masses, not {masses}.")
+    if plot is not None:
+        from nsml import plotting
+
+        plotting.check_figure_path(plot, overwrite=overwrite)
+    if profile is not None:
+        check_writable(profile, overwrite=overwrite)
+
+    model = load_eos(eos, columns=columns, units=units, crust=crust)
+    if isinstance(model, TabulatedEOS):
+        model = model.padded(max(_TABLE_ROWS, len(model.pressure)))
+    sequence = solve_sequence(model, resolution=resolution, extras=extras)
+    summary = _summarise(sequence, masses)
+    if plot is not None:
+        plotting.save_figure(plotting.plot_eos(model, sequence, eos), plot, overwrite=overwrite)
+    if profile is not None:
+        _write_profiles(profile, model, summary["stars"], resolution, overwrite)
+    if as_json:
+        print_json(summary)
+    else:
+        _print_summary(summary)
+
+
+def _summarise(sequence: StarSequence, masses: list[float]) -> dict[str, Any]:
+    """The result in plain numbers. Whatever has no value has its reason in `notes`."""
+    branches = jax.device_get(sequence.branches)
+    ranges = [
+        {"min_mass": float(low), "max_mass": float(high)}
+        for low, high in zip(branches.min_mass, branches.max_mass, strict=True)
+        if np.isfinite(high)
+    ]
+    stars, notes = [], []
+    if status := Status(int(sequence.max_mass_status)):
+        notes.append(f"No maximum mass. {status.message}")
+    for mass in masses:
+        found = [
+            jax.device_get(sequence.at_mass(mass, number)) for number in range(max(len(ranges), 1))
+        ]
+        stars += [
+            {
+                name: getattr(star, name).item()
+                for name in _COLUMNS
+                if getattr(star, name) is not None
+            }
+            | {"mass": mass}
+            for star in found
+            if star.status == Status.OK
+        ]
+        if all(star.status for star in found):
+            notes.append(f"No star of {mass:g} solar masses. {Status(found[0].status).message}")
+    on_host = jax.device_get(sequence)
+    if (acausal := on_host.mass[on_host.acausal & on_host.stable]).size:
+        notes.append(
+            f"Sound is faster than light at the centres of stable stars from {acausal.min():.2f} "
+            "solar masses."
+        )
+    for note in notes:
+        _log.warning(note)
+    return {
+        "max_mass": float(sequence.max_mass),
+        "branches": ranges,
+        "stars": stars,
+        "notes": notes,
+    }
+
+
+def _print_summary(summary: dict[str, Any]) -> None:
+    heaviest = summary["max_mass"]
+    print("Maximum mass:", "unknown" if math.isnan(heaviest) else f"{heaviest:.4f} Msun")
+    for number, branch in enumerate(summary["branches"]):
+        print(f"Stable branch {number}: {branch['min_mass']:.4f} to {branch['max_mass']:.4f} Msun")
+    if stars := summary["stars"]:
+        print_table(
+            [_COLUMNS[name][0] for name in stars[0]],
+            ([format(value, _COLUMNS[name][1]) for name, value in star.items()] for star in stars),
+        )
+
+
+def _write_profiles(
+    path: Path, model: AbstractEOS, stars: list[dict[str, Any]], resolution: int, overwrite: bool
+) -> None:
+    if not stars:
+        raise InputError("There is no star of these masses to write a profile of.")
+    profiles = [
+        solve_profile(model, star["central_pressure"], resolution=resolution) for star in stars
+    ]
+    points = len(profiles[0].radius)
+    labels = {
+        "star_mass": np.repeat([star["mass"] for star in stars], points),
+        "branch": np.repeat([star["branch"] for star in stars], points),
+    }
+    values = {
+        name: np.concatenate([getattr(profile, name) for profile in profiles])
+        for name in ("radius", "mass", "pressure", "energy_density", "baryon_density")
+    }
+    write_csv(path, labels | values, overwrite=overwrite)
+
+
+def list_names() -> None:
+    """The built-in EOS, and the families that `generate` draws from."""
+    for title, names in (("EOS", eos_names()), ("Families", list(FAMILIES))):
+        print(f"{title}:")
+        print(textwrap.indent(textwrap.fill(" ".join(names), 90, break_on_hyphens=False), "  "))

@@ -1,0 +1,1 @@
+"""Verdicts on what is inside the stars of a catalog."""

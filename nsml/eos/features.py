@@ -1,0 +1,50 @@
+"""Finding the density jumps and the kinks in rows of an EOS, for the solver's grid."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from nsml.eos.barotrope import Jump
+from nsml.eos.phases import Scalar
+from nsml.eos.spline import Rows, secants
+
+# The strongest few get edges of the grid. The solver still integrates across the others.
+_JUMPS, _KINKS = 2, 3
+_STEEP = 2.0  # dln e / dln p above which rows belong to a jump
+_NOTICEABLE = 0.02  # a jump in ln e, or in dln e / dln p
+_CORE_ENERGY_DENSITY = 100.0  # MeV/fm^3; features far below it move little mass
+
+
+def find_features(x: Rows, y: Rows, pressure: Rows) -> tuple[tuple[Scalar, ...], tuple[Jump, ...]]:
+    """The pressures of the kinks and jumps in a spline's rows, strongest first."""
+    x, y = jax.lax.stop_gradient((x, y))
+    width, rise, slope = jnp.diff(x), jnp.diff(y), secants(x, y)
+    weight = 1 / (1 + _CORE_ENERGY_DENSITY * jnp.exp(-y[1:]))
+    interval = jnp.arange(len(width), dtype=jnp.int32)
+    near_a_feature = jnp.zeros(len(x), bool)
+
+    def around(low: Array, high: Array) -> Array:
+        return (x > x[low] - 0.05) & (x < x[high] + 0.05)
+
+    jumps = []
+    gentle = (slope < _STEEP) & (width > 0)
+    excess = (rise - _STEEP * width) * weight
+    for _ in range(_JUMPS):
+        steepest = jnp.argmax(excess)
+        low = jnp.max(jnp.where(gentle & (interval < steepest), interval + 1, 0))
+        high = jnp.min(jnp.where(gentle & (interval > steepest), interval, len(width)))
+        found = (excess[steepest] > 0) & ((y[high] - y[low]) * weight[high - 1] > _NOTICEABLE)
+        jumps.append(Jump(*(jnp.where(found, pressure[row], 0.0) for row in (low, high))))
+        excess = jnp.where((interval >= low) & (interval < high), 0, excess)
+        near_a_feature |= found & around(low, high)
+
+    kinks = []
+    distinct = width + rise > 0
+    bend = jnp.where(distinct[1:] & distinct[:-1], jnp.abs(jnp.diff(slope)) * weight[:-1], 0)
+    bend = jnp.pad(bend, 1)
+    for _ in range(_KINKS):
+        bend = jnp.where(near_a_feature, 0, bend)
+        row = jnp.argmax(bend)
+        kinks.append(jnp.where(bend[row] > _NOTICEABLE, pressure[row], 0.0))
+        near_a_feature = around(row, row)
+    return tuple(kinks), tuple(jumps)

@@ -1,0 +1,1 @@
+"""How well EOS explain a catalog."""

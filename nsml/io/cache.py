@@ -1,0 +1,43 @@
+"""The user's cache folder: populations and compiled code, all of which can be made again."""
+
+import hashlib
+import json
+import logging
+import os
+from contextlib import suppress
+from importlib.metadata import version
+from pathlib import Path
+
+from platformdirs import user_cache_path
+
+from nsml.errors import InputError
+from nsml.io.populations import load_population, save_population
+from nsml.populations.families import Family
+from nsml.populations.generate import generate_population
+from nsml.populations.population import Population
+from nsml.progress import Progress, silent
+
+_log = logging.getLogger(__name__)
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("NSML_CACHE") or user_cache_path("nsml"))
+
+
+def cached_population(
+    family: Family, count: int, *, seed: int = 0, progress: Progress = silent
+) -> Population:
+    """`generate_population`, read from the cache unless it is missing there or damaged."""
+    recipe = json.dumps([version("nsml"), family.settings, int(count), int(seed)])
+    path = cache_folder() / f"{family.name}-{hashlib.sha256(recipe.encode()).hexdigest()[:16]}.h5"
+    with suppress(InputError):
+        return load_population(path)
+    population = generate_population(family, count, seed=seed, progress=progress)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        save_population(path, population, overwrite=True)
+    except (OSError, InputError) as error:
+        _log.warning(
+            "Could not cache the population; NSML_CACHE can name another folder. %s", error
+        )
+    return population

@@ -1,0 +1,79 @@
+"""Figures. matplotlib is slow to import, so nothing imports this module until it draws."""
+
+from pathlib import Path
+
+import jax
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.backend_bases import FigureCanvasBase
+from matplotlib.figure import Figure
+
+from nsml.eos.base import AbstractEOS
+from nsml.eos.tabulate import tabulate
+from nsml.errors import InputError
+from nsml.io.files import PathLike, atomic_path, check_writable
+from nsml.structure.sequence import StarSequence
+
+_MASS_LABEL = r"Mass [$M_\odot$]"
+_UNSTABLE = {"color": "0.5", "linestyle": "--", "linewidth": 1.2}
+
+
+def plot_eos(eos: AbstractEOS, sequence: StarSequence, title: str = "") -> Figure:
+    """Mass-radius, Lambda-mass and pressure-density, dashed where stars are unstable."""
+    figure = Figure(figsize=(12.5, 4), layout="constrained")
+    figure.suptitle(title, parse_math=False)
+    by_radius, by_mass, matter = figure.subplots(1, 3)
+    stars, rows = jax.device_get(sequence), tabulate(eos)
+
+    unstable_from = np.append(0, stars.branches.end[: stars.branches.count])
+    unstable_to = np.append(stars.branches.start[: stars.branches.count], len(stars.mass) - 1)
+    stretches = [(*ends, _UNSTABLE) for ends in zip(unstable_from, unstable_to, strict=True)]
+    for number in range(stars.branches.count):
+        style = {"color": f"C{number}", "linewidth": 2, "label": f"Branch {number}"}
+        stretches.append((stars.branches.start[number], stars.branches.end[number], style))
+
+    matter.plot(rows.energy_density, rows.pressure, color="0.75", label="No star's centre")
+    for start, end, style in stretches:
+        part = jax.device_get(sequence.at_position(np.linspace(start, end, 200)))
+        by_radius.plot(part.radius, part.mass, **style)
+        by_mass.plot(part.mass, part.tidal_deformability, **style)
+        inside = (rows.pressure >= part.central_pressure[0]) & (
+            rows.pressure <= part.central_pressure[-1]
+        )
+        matter.plot(rows.energy_density[inside], rows.pressure[inside], **style)
+    by_radius.plot([], [], label="Unstable", **_UNSTABLE)
+    _mark_first_acausal_star(by_radius, stars)
+
+    by_radius.set(xlabel="Radius [km]", ylabel=_MASS_LABEL)
+    by_mass.set(xlabel=_MASS_LABEL, ylabel=r"Tidal deformability $\Lambda$", yscale="log")
+    matter.set(
+        xlabel=r"Energy density [MeV/fm$^3$]",
+        ylabel=r"Pressure [MeV/fm$^3$]",
+        xscale="log",
+        yscale="log",
+        xlim=(stars.central_energy_density[0] / 4, stars.central_energy_density[-1] * 1.1),
+        ylim=(stars.central_pressure[0] / 30, stars.central_pressure[-1] * 1.2),
+    )
+    by_radius.legend(frameon=False)
+    return figure
+
+
+def _mark_first_acausal_star(axes: Axes, stars: StarSequence) -> None:
+    if (acausal := np.flatnonzero(stars.acausal & stars.stable)).size:
+        radius, mass = stars.radius[acausal[0]], stars.mass[acausal[0]]
+        axes.plot(radius, mass, "kx", label="First acausal centre")
+
+
+def check_figure_path(path: PathLike, *, overwrite: bool) -> str:
+    """The image format of this path. Call it before long work."""
+    check_writable(path, overwrite=overwrite)
+    image_format = Path(path).suffix[1:].lower()
+    if image_format not in FigureCanvasBase.get_supported_filetypes():
+        raise InputError(f"Cannot tell the image format of {path}; end it in .png, .pdf or .svg.")
+    return image_format
+
+
+def save_figure(figure: Figure, path: PathLike, *, overwrite: bool = False) -> None:
+    image_format = check_figure_path(path, overwrite=overwrite)
+    with atomic_path(path, overwrite=overwrite) as partial:
+        figure.savefig(partial, format=image_format, dpi=150)

@@ -1,0 +1,1 @@
+"""Priors over EOS, and the populations drawn from them or imported."""

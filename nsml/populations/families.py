@@ -1,0 +1,154 @@
+"""Priors over EOS: ranges of parameters, and the cuts that a candidate must pass."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Bool, Float
+
+from nsml.eos.base import AbstractEOS
+from nsml.eos.quark import MaxwellHybrid
+from nsml.eos.three_piece import ThreePiecePolytrope
+from nsml.errors import InputError
+from nsml.populations.population import status_reasons
+from nsml.structure.batch import solve_batch
+from nsml.structure.sequence import StarSequence
+
+Parameters = Mapping[str, np.ndarray]
+
+
+class Uniform(NamedTuple):
+    """A flat prior on a parameter, or on its logarithm."""
+
+    low: float
+    high: float
+    unit: str = "1"
+    log: bool = False
+
+    def quantile(self, fraction: Float[np.ndarray, " eos"]) -> Float[np.ndarray, " eos"]:
+        if self.log:
+            return self.low * (self.high / self.low) ** fraction
+        return self.low + (self.high - self.low) * fraction
+
+    def fraction(self, value: Float[np.ndarray, " eos"]) -> Float[np.ndarray, " eos"]:
+        if self.log:
+            return np.log(value / self.low) / np.log(self.high / self.low)
+        return (value - self.low) / (self.high - self.low)
+
+
+class Cut(NamedTuple):
+    """`fails` takes the stars (as numpy arrays) and parameters of many EOS."""
+
+    reason: str
+    fails: Callable[[StarSequence, Parameters], Bool[np.ndarray, " eos"]]
+
+
+class Candidates(NamedTuple):
+    """Solved EOS. `rejection` names the first test that each fails, and is empty if none."""
+
+    parameters: Parameters
+    stars: StarSequence
+    rejection: np.ndarray
+
+
+@dataclass(frozen=True)
+class Family:
+    """Independent priors, the function that makes EOS from their values, and cuts in order."""
+
+    name: str
+    priors: Mapping[str, Uniform]
+    build: Callable[..., AbstractEOS]
+    cuts: tuple[Cut, ...] = ()
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {
+            "priors": {name: prior._asdict() for name, prior in self.priors.items()},
+            "cuts": [cut.reason for cut in self.cuts],
+        }
+
+    def solve(self, fractions: Float[np.ndarray, "eos parameter"]) -> Candidates:
+        """The EOS at these quantiles of the priors."""
+        parameters = {
+            name: prior.quantile(fraction)
+            for (name, prior), fraction in zip(self.priors.items(), fractions.T, strict=True)
+        }
+        stars = jax.device_get(solve_batch(self.build(**parameters)))
+        rejection = status_reasons(stars.max_mass_status)
+        for cut in self.cuts:
+            rejection[(rejection == "") & cut.fails(stars, parameters)] = cut.reason
+        return Candidates(parameters, stars, rejection)
+
+    def fractions(self, parameters: Parameters) -> Float[np.ndarray, "eos parameter"]:
+        """The quantiles of the priors at which these parameters lie."""
+        return np.stack(
+            [prior.fraction(parameters[name]) for name, prior in self.priors.items()], 1
+        )
+
+
+def _hybrid(
+    transition_pressure: np.ndarray,
+    energy_jump: np.ndarray,
+    sound_speed_squared: np.ndarray,
+    **hadronic: np.ndarray,
+) -> MaxwellHybrid:
+    return MaxwellHybrid(
+        ThreePiecePolytrope(**hadronic), transition_pressure, energy_jump, sound_speed_squared
+    )
+
+
+def _lacks_quark_cores(stars: StarSequence, parameters: Parameters) -> np.ndarray:
+    has_core = stars.central_pressure > parameters["transition_pressure"][:, None]
+    return ~np.any(stars.stable & has_core, axis=-1)
+
+
+_TOO_LIGHT = Cut("maximum mass below 1.9", lambda stars, _: np.less(stars.max_mass, 1.9))
+_ACAUSAL = Cut("acausal stable star", lambda stars, _: np.any(stars.stable & stars.acausal, -1))
+
+# A stand-in for the phase-transition paper's ranges, which it takes from an earlier work.
+_PAPER_POLYTROPES = {
+    "n0": Uniform(0.10, 0.16, "fm^-3"),
+    "gamma1": Uniform(2.5, 3.5),
+    "n1": Uniform(0.16, 0.30, "fm^-3"),
+    "gamma2": Uniform(2.0, 3.0),
+    "n2": Uniform(0.30, 0.40, "fm^-3"),
+    "gamma3": Uniform(3.0, 4.0),
+}
+# Wide enough to hold published smooth EOS from soft to stiff.
+_WIDE_POLYTROPES = {
+    "n0": Uniform(0.05, 0.16, "fm^-3"),
+    "gamma1": Uniform(2.0, 4.5),
+    "n1": Uniform(0.16, 0.32, "fm^-3"),
+    "gamma2": Uniform(1.5, 5.0),
+    "n2": Uniform(0.32, 0.70, "fm^-3"),
+    "gamma3": Uniform(1.5, 4.0),
+}
+_TRANSITIONS = {
+    "transition_pressure": Uniform(10.0, 300.0, "MeV/fm^3", log=True),
+    "energy_jump": Uniform(50.0, 600.0, "MeV/fm^3"),
+    "sound_speed_squared": Uniform(1 / 3, 1.0, "c^2"),
+}
+
+FAMILIES = {
+    family.name: family
+    for family in (
+        Family("polytrope", _PAPER_POLYTROPES, ThreePiecePolytrope, (_TOO_LIGHT,)),
+        Family("wide-polytrope", _WIDE_POLYTROPES, ThreePiecePolytrope, (_TOO_LIGHT, _ACAUSAL)),
+        Family(
+            "hybrid",
+            _WIDE_POLYTROPES | _TRANSITIONS,
+            _hybrid,
+            (_TOO_LIGHT, _ACAUSAL, Cut("no stable star with a quark core", _lacks_quark_cores)),
+        ),
+    )
+}
+
+
+def find_family(family: str | Family) -> Family:
+    if isinstance(family, Family):
+        return family
+    if family not in FAMILIES:
+        raise InputError(f"There is no family {family!r}; choose from {', '.join(FAMILIES)}.")
+    return FAMILIES[family]

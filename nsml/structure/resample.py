@@ -1,0 +1,85 @@
+"""Sequences from curves that another code computed."""
+
+from collections.abc import Sequence
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from nsml.chunks import map_in_chunks
+from nsml.status import Status
+from nsml.structure.branches import MAX_BRANCHES
+from nsml.structure.grid import STAR_PANELS, Pins, divide
+from nsml.structure.quartic import POINTS_PER_PANEL
+from nsml.structure.sequence import StarSequence
+from nsml.structure.star import Star
+
+# Rows of mass, radius, Lambda and central pressure (NaN if unknown), toward the denser stars.
+CurveRows = Float[np.ndarray, "4 star"]
+
+_MOST_LOG_TIDAL = np.log(1e7)  # about that of a star of 0.2 solar masses
+_LEAST_TURN = 2e-4  # a change in ln M; smaller wiggles are rounding
+_FLAT = 0.03  # |dln M / dln Lambda| at which a curve has as good as reached its maximum
+
+
+def sequences_from_curves(curves: Sequence[CurveRows]) -> StarSequence:
+    """A batch of sequences of 64 stars, resampled with a star on each turning point."""
+    # Imported here because it is slow to load and seldom needed.
+    from scipy.interpolate import PchipInterpolator
+
+    paths = [_path(curve) for curve in curves]
+    turns = np.array([_turning_points(*path) for path in paths])
+    edges = np.asarray(map_in_chunks(_edges, turns))
+    fraction = np.tile(np.arange(1, POINTS_PER_PANEL + 1) / POINTS_PER_PANEL, (STAR_PANELS, 1))
+    fraction[0] = np.linspace(0, 1, POINTS_PER_PANEL)  # so that the lightest star is kept
+    along = (edges[:, :-1, None] + fraction * np.diff(edges)[..., None]).reshape(len(paths), -1)
+
+    logs = np.full((len(paths), 4, along.shape[1]), np.nan)
+    for log, at, (distance, values) in zip(logs, along, paths, strict=True):
+        known = np.isfinite(values).all(axis=1)
+        log[known] = PchipInterpolator(distance, values[known], axis=1)(at)
+    return map_in_chunks(_sequence, np.exp(logs))
+
+
+def _path(curve: CurveRows) -> tuple[np.ndarray, np.ndarray]:
+    """The logs of the neutron stars' rows, and the share of the curve's length up to each."""
+    logs = np.log(curve)
+    too_light = np.flatnonzero(logs[2, :-4] > _MOST_LOG_TIDAL)
+    logs = logs[:, too_light[-1] if len(too_light) else 0 :]
+    steps = np.hypot(5 * np.diff(logs[0]), np.diff(logs[2]))
+    distance = np.append(0, np.cumsum(steps))
+    distinct = np.append(True, np.diff(distance) > 0)
+    return distance[distinct] / distance[-1], logs[:, distinct]
+
+
+def _turning_points(distance: np.ndarray, logs: np.ndarray) -> np.ndarray:
+    mass = logs[0]
+    rising = np.diff(mass) > 0
+    turns = np.flatnonzero(np.diff(rising)) + 1
+    swings = np.abs(np.diff(mass[[0, *turns, -1]]))
+    turns = turns[np.minimum(swings[:-1], swings[1:]) > _LEAST_TURN][: 2 * MAX_BRANCHES]
+    return np.pad(distance[turns], (0, 2 * MAX_BRANCHES - len(turns)))
+
+
+def _edges(turns: Float[Array, " turn"]) -> Float[Array, " edge"]:
+    return divide(jnp.zeros(()), jnp.ones(()), Pins(turns, np.full(len(turns), 1e-4)), STAR_PANELS)
+
+
+def _sequence(columns: Float[Array, "4 star"]) -> StarSequence:
+    mass, radius, tidal, pressure = columns
+    unknown, zeros = jnp.full_like(mass, jnp.nan), jnp.zeros(mass.shape, jnp.int8)
+    sequence = StarSequence.from_stars(
+        Star(mass, radius, tidal, pressure, unknown, unknown, zeros > 0, zeros, zeros, None, None)
+    )
+    # Published curves are usually cut at their heaviest star.
+    slope = jnp.log(mass[-1] / mass[-2]) / jnp.log(tidal[-2] / tidal[-1])
+    complete = (sequence.max_mass_status == Status.ENDS_BEFORE_MAXIMUM) & (jnp.abs(slope) < _FLAT)
+    settled = (jnp.nanmax(sequence.branches.max_mass), zeros[0])
+
+    def maximum(sequence: StarSequence) -> tuple[Array, Array]:
+        return sequence.max_mass, sequence.max_mass_status
+
+    chosen = jax.tree.map(lambda *both: jnp.where(complete, *both), settled, maximum(sequence))
+    return eqx.tree_at(maximum, sequence, chosen)
