@@ -1,5 +1,6 @@
 """Array plumbing that compiles nothing for concrete values, whatever their shape."""
 
+import reprlib
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
@@ -27,12 +28,17 @@ def _to_jax(value: Any) -> Array:
     return value if is_traced(value) else jax.device_put(value)
 
 
-def as_float(value: Any) -> Float[Array, "..."]:
-    """A float64 array. Python floats are weakly typed and would compile separately."""
+def floats(value: Any) -> Any:
+    """A float64 array of the value's `backend`."""
     try:
-        return _to_jax(backend(value).asarray(value, dtype=np.float64))
+        return backend(value).asarray(value, dtype=np.float64)
     except (TypeError, ValueError) as error:
-        raise InputError(f"Expected numbers, but got {value!r}.") from error
+        raise InputError(f"Expected numbers, but got {reprlib.repr(value)}.") from error
+
+
+def as_float(value: Any) -> Float[Array, "..."]:
+    """A float64 JAX array. Python floats are weakly typed and would compile separately."""
+    return _to_jax(floats(value))
 
 
 def broadcast_together(*, vectors: tuple[str, ...] = (), **parameters: Any) -> dict[str, Any]:
@@ -89,3 +95,8 @@ def concatenate(trees: list[PyTree]) -> PyTree:
     """Join batches along their leading axis."""
     xp = backend(trees)
     return jax.tree.map(lambda *leaves: _to_jax(xp.concatenate(leaves)), *trees)
+
+
+def sums_before(values: Array) -> Array:
+    """0 and the running sums of a short vector, as one kernel where `cumsum` takes several."""
+    return jnp.sum(jnp.where(np.tri(len(values) + 1, len(values), -1, bool), values, 0), axis=1)

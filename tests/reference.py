@@ -80,7 +80,7 @@ def solve(pieces, central_pressure, rtol=1e-11):
     pieces = [piece for piece in pieces if piece.start < central_pressure]
 
     def equations(log_p, state, matter):
-        r, m, y, h, baryons, phi = state
+        r, m, y, h, _, phi = state
         e, softness = matter(np.exp(log_p))
         p, e = np.exp(log_p) * KM, e * KM
         metric = 1 - 2 * m / r
@@ -120,7 +120,9 @@ def solve(pieces, central_pressure, rtol=1e-11):
         state = solution.y[:, -1]
         outside = pieces[-2 - index].matter(low)[0] if index + 1 < len(pieces) else 0
         r, m = state[:2]
-        state[2] -= 4 * np.pi * r**3 * (matter(low)[0] - outside) / (m / KM + 4 * np.pi * r**3 * low)
+        state[2] -= (
+            4 * np.pi * r**3 * (matter(low)[0] - outside) / (m / KM + 4 * np.pi * r**3 * low)
+        )
 
     r, m, y, h, baryons, phi = state
     inertia = r**3 * phi / (6 + 2 * phi) / SUN

@@ -42,13 +42,16 @@ def generate(
             parts = generate_parts(source, count, seed=seed, progress=progress)
         elif not Path(source).exists():
             raise InputError(
-                f"{source!r} is neither a file nor a family. The families are {', '.join(FAMILIES)}."
+                f"{source!r} is neither a file nor a family; the families are "
+                f"{', '.join(FAMILIES)}."
             )
         elif count is not None:
             raise InputError("-n is for families; files give as many EOS as they hold.")
         else:
-            options = {"columns": columns, "units": units, "crust": crust}
-            parts = iter([import_population(source, **options, progress=progress)])
+            whole = import_population(
+                source, columns=columns, units=units, crust=crust, progress=progress
+            )
+            parts = iter([whole])
         written, rejections = save_population(output, parts, overwrite=overwrite)
     print(f"Wrote {written} EOS to {output}.")
     for reason, rejected in sorted(rejections.items(), key=lambda item: -item[1]):

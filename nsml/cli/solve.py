@@ -68,9 +68,10 @@ def solve(
     if not all(0 < value < math.inf for value in masses):
         raise InputError(f"A mass must be a positive number of solar masses, not {masses}.")
     if plot is not None:
-        from nsml import plotting
+        from nsml.plotting.files import check_figure_path, save_figure
+        from nsml.plotting.stars import plot_eos
 
-        plotting.check_figure_path(plot, overwrite=overwrite)
+        check_figure_path(plot, overwrite=overwrite)
     if profile is not None:
         check_writable(profile, overwrite=overwrite)
 
@@ -80,7 +81,7 @@ def solve(
     sequence = solve_sequence(model, resolution=resolution, extras=extras)
     summary = _summarise(sequence, masses)
     if plot is not None:
-        plotting.save_figure(plotting.plot_eos(model, sequence, eos), plot, overwrite=overwrite)
+        save_figure(plot_eos(model, sequence, eos), plot, overwrite=overwrite)
     if profile is not None:
         _write_profiles(profile, model, summary["stars"], resolution, overwrite)
     if as_json:

@@ -1,14 +1,11 @@
 """What every EOS model turns into before it is solved."""
 
-from collections.abc import Callable
-from typing import NamedTuple
-
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from nsml.eos.phases import AbstractPhase, Joined, Scalar, Values
+from nsml.eos.phases import AbstractPhase, Joined, PhaseState, Values
 from nsml.status import Status, first_failure, require
 from nsml.units import IRON_MASS_PER_BARYON
 
@@ -33,13 +30,6 @@ class Matter(eqx.Module):
     enthalpy: Values
 
 
-class Jump(NamedTuple):
-    """A rise of the energy density between two equal or close pressures. Absent if they are 0."""
-
-    low_pressure: Scalar
-    high_pressure: Scalar
-
-
 class Barotrope(eqx.Module):
     """One EOS as the solver needs it.
 
@@ -48,16 +38,16 @@ class Barotrope(eqx.Module):
         max_pressure: Where the EOS ends, MeV/fm^3.
         kinks: Pressures at which the sound speed jumps; 0 marks an unused entry.
         crust_kinks: The same, for those too far out to lie near any neutron star's centre.
-        jumps: Where the energy density does.
+        jumps: The equal or close pressures between which the energy density does.
         surface_chemical_potential: The energy of a baryon at zero pressure, MeV; NaN if unknown.
         status: Whether the model's parameters were valid.
     """
 
     phase: AbstractPhase
     max_pressure: Float[ArrayLike, ""] = HIGHEST_PRESSURE
-    kinks: tuple[Scalar, ...] = ()
-    crust_kinks: tuple[Scalar, ...] = ()
-    jumps: tuple[Jump, ...] = ()
+    kinks: Float[Array, " kink"] = eqx.field(default_factory=lambda: jnp.zeros(0))
+    crust_kinks: Float[Array, " crust_kink"] = eqx.field(default_factory=lambda: jnp.zeros(0))
+    jumps: Float[Array, "jump 2"] = eqx.field(default_factory=lambda: jnp.zeros((0, 2)))
     surface_chemical_potential: Float[ArrayLike, ""] = IRON_MASS_PER_BARYON
     status: Int[ArrayLike, ""] = Status.OK.value
 
@@ -67,13 +57,18 @@ class Barotrope(eqx.Module):
         potential = jnp.where(known, self.surface_chemical_potential, 1.0)
         return jnp.where(known, energy / potential, jnp.nan)
 
+    def _matter(self, state: PhaseState) -> Matter:
+        total = (state.energy_density + state.pressure) * jnp.exp(-state.enthalpy)
+        return Matter(**state._asdict(), baryon_density=self.per_baryon_energy(total))
+
     def at_enthalpy(self, enthalpy: Values) -> Matter:
-        pressure, energy_density, sound_speed_squared = self.phase.state(enthalpy)
-        density = self.per_baryon_energy((energy_density + pressure) * jnp.exp(-enthalpy))
-        return Matter(pressure, energy_density, density, sound_speed_squared, enthalpy)
+        return self._matter(self.phase.at_enthalpy(enthalpy))
 
     def at_pressure(self, pressure: Values) -> Matter:
-        return self.at_enthalpy(self.phase.enthalpy(pressure))
+        return self._matter(self.phase.at_pressure(pressure))
+
+    def enthalpy(self, pressure: Values) -> Values:
+        return self.phase.at_pressure(pressure).enthalpy
 
     def at_density(self, density: Values, log_pressure_guess: Values | None = None) -> Matter:
         """The matter at a baryon density (fm^-3); within a jump, at one of its edges."""
@@ -98,21 +93,20 @@ class Barotrope(eqx.Module):
         step = gamma * jnp.log(density / near.baryon_density)
         return self.at_pressure(jnp.exp(log_pressure + jnp.where(jnp.abs(step) < 1e-3, step, 0)))
 
-    def continued(self, pressure: Scalar, build: Callable[[Matter], "Barotrope"]) -> "Barotrope":
-        """This EOS up to a pressure, and above it the one that `build` starts from that point."""
-        join = self.at_pressure(pressure)
-        upper = build(join)
+    def continued(self, join: Matter, upper: "Barotrope") -> "Barotrope":
+        """This EOS up to one of its points, and above it another that starts from there."""
+        pressure = join.pressure
 
-        def if_below(feature: Scalar) -> Scalar:
+        def if_below(feature: Values) -> Values:
             return jnp.where(feature < pressure, feature, 0.0)
 
         in_range = (pressure > 0) & (pressure <= self.max_pressure)
         return Barotrope(
             Joined(self.phase, upper.phase, join.enthalpy, pressure),
             upper.max_pressure,
-            (*map(if_below, self.kinks), *upper.kinks),
-            tuple(map(if_below, self.crust_kinks)),
-            (*(Jump(*map(if_below, jump)) for jump in self.jumps), *upper.jumps),
+            jnp.concatenate([if_below(self.kinks), upper.kinks]),
+            if_below(self.crust_kinks),
+            jnp.concatenate([if_below(self.jumps), upper.jumps]),
             self.surface_chemical_potential,
             first_failure(
                 self.status, upper.status, require(in_range, Status.PRESSURE_OUT_OF_RANGE)

@@ -32,7 +32,7 @@ class AbstractEOS(eqx.Module):
         return jnp.shape(jax.tree.leaves(self)[-1])
 
     def in_standard_shape(self) -> Self:
-        """The same EOS with leaves of a common shape, so that it needs no compilation of its own."""
+        """The same EOS with leaves of a common shape, which needs no compilation of its own."""
         return self
 
     def _set_parameters(self, **parameters: Any) -> None:

@@ -2,10 +2,8 @@
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array
+from jaxtyping import Array, Float
 
-from nsml.eos.barotrope import Jump
-from nsml.eos.phases import Scalar
 from nsml.eos.spline import Rows, secants
 
 # The strongest few get edges of the grid. The solver still integrates across the others.
@@ -15,7 +13,9 @@ _NOTICEABLE = 0.02  # a jump in ln e, or in dln e / dln p
 _CORE_ENERGY_DENSITY = 100.0  # MeV/fm^3; features far below it move little mass
 
 
-def find_features(x: Rows, y: Rows, pressure: Rows) -> tuple[tuple[Scalar, ...], tuple[Jump, ...]]:
+def find_features(
+    x: Rows, y: Rows, pressure: Rows
+) -> tuple[Float[Array, " kink"], Float[Array, "jump 2"]]:
     """The pressures of the kinks and jumps in a spline's rows, strongest first."""
     x, y = jax.lax.stop_gradient((x, y))
     width, rise, slope = jnp.diff(x), jnp.diff(y), secants(x, y)
@@ -30,11 +30,11 @@ def find_features(x: Rows, y: Rows, pressure: Rows) -> tuple[tuple[Scalar, ...],
     gentle = (slope < _STEEP) & (width > 0)
     excess = (rise - _STEEP * width) * weight
     for _ in range(_JUMPS):
-        steepest = jnp.argmax(excess)
+        steepest = _argmax(excess)
         low = jnp.max(jnp.where(gentle & (interval < steepest), interval + 1, 0))
         high = jnp.min(jnp.where(gentle & (interval > steepest), interval, len(width)))
         found = (excess[steepest] > 0) & ((y[high] - y[low]) * weight[high - 1] > _NOTICEABLE)
-        jumps.append(Jump(*(jnp.where(found, pressure[row], 0.0) for row in (low, high))))
+        jumps.append(jnp.where(found, pressure[jnp.stack([low, high])], 0.0))
         excess = jnp.where((interval >= low) & (interval < high), 0, excess)
         near_a_feature |= found & around(low, high)
 
@@ -44,7 +44,12 @@ def find_features(x: Rows, y: Rows, pressure: Rows) -> tuple[tuple[Scalar, ...],
     bend = jnp.pad(bend, 1)
     for _ in range(_KINKS):
         bend = jnp.where(near_a_feature, 0, bend)
-        row = jnp.argmax(bend)
+        row = _argmax(bend)
         kinks.append(jnp.where(bend[row] > _NOTICEABLE, pressure[row], 0.0))
         near_a_feature = around(row, row)
-    return tuple(kinks), tuple(jumps)
+    return jnp.stack(kinks), jnp.stack(jumps)
+
+
+def _argmax(values: Rows) -> Array:
+    # Two plain reductions vectorise on a CPU, and `jnp.argmax` does not.
+    return jnp.max(jnp.where(values == values.max(), jnp.arange(len(values), dtype=jnp.int32), 0))

@@ -5,12 +5,14 @@ Pressures and energy densities are in MeV/fm^3. Every method works element by el
 """
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
+
+from nsml.arrays import sums_before
 
 Scalar = Float[Array, ""]
 Values = Float[Array, "..."]
@@ -20,18 +22,19 @@ class PhaseState(NamedTuple):
     pressure: Values
     energy_density: Values
     sound_speed_squared: Values
+    enthalpy: Values
 
 
 class AbstractPhase(eqx.Module):
     """A relation between pressure, energy density and enthalpy."""
 
     @abstractmethod
-    def state(self, enthalpy: Values) -> PhaseState:
+    def at_enthalpy(self, enthalpy: Values) -> PhaseState:
         """The matter at this enthalpy; exactly at a density jump, on its less dense side."""
 
     @abstractmethod
-    def enthalpy(self, pressure: Values) -> Values:
-        """The inverse of `state`."""
+    def at_pressure(self, pressure: Values) -> PhaseState:
+        """The same at a pressure."""
 
 
 def expm1_ratio(x: Values) -> Values:
@@ -49,73 +52,72 @@ def log1p_ratio(x: Values) -> Values:
 
 
 class _Polytrope(NamedTuple):
-    """One polytrope, given by a point on it and its index."""
+    """Polytropes, each given by a point on it and its index."""
 
     enthalpy: Values
     log_pressure: Values
     scale_height: Values  # dh / dln p = p / (e + p)
     power: Values  # 1 - 1/gamma
 
-    def enthalpy_at(self, log_pressure: Values) -> Values:
-        rise = log_pressure - self.log_pressure
-        return self.enthalpy + jnp.log1p(self.scale_height * rise * expm1_ratio(self.power * rise))
-
-    def scale_height_at(self, enthalpy: Values, log_pressure: Values) -> Values:
-        rise = log_pressure - self.log_pressure
-        return self.scale_height * jnp.exp(self.power * rise + self.enthalpy - enthalpy)
+    def state(self, pressure: Values, scale_height: Values, enthalpy: Values) -> PhaseState:
+        speed = scale_height / (1 - self.power)
+        return PhaseState(pressure, pressure / scale_height - pressure, speed, enthalpy)
 
 
 class Polytropes(AbstractPhase):
     """Pieces with p proportional to n^gamma, continuous in pressure and energy density."""
 
-    pieces: tuple[_Polytrope, ...]
+    pieces: _Polytrope
 
     def __init__(
         self,
         enthalpy: Float[ArrayLike, ""],
         scale_height: Float[ArrayLike, ""],
-        log_pressures: Sequence[Float[ArrayLike, ""]],
-        gammas: Sequence[Float[ArrayLike, ""]],
+        log_pressures: Float[Array, " piece"],
+        gammas: Float[Array, " piece"],
     ) -> None:
         """Piece i has the index `gammas[i]` and starts at `log_pressures[i]`.
 
         The enthalpy and p / (e + p) are those at `log_pressures[0]`. The first piece also
         extends below that point.
         """
-        enthalpy, scale_height = jnp.asarray(enthalpy), jnp.asarray(scale_height)
-        pieces: list[_Polytrope] = []
-        for start, gamma in zip(map(jnp.asarray, log_pressures), gammas, strict=True):
-            if pieces:
-                enthalpy = pieces[-1].enthalpy_at(start)
-                scale_height = pieces[-1].scale_height_at(enthalpy, start)
-            pieces.append(_Polytrope(enthalpy, start, scale_height, 1 - 1 / jnp.asarray(gamma)))
-        self.pieces = tuple(pieces)
+        power, rise = 1 - 1 / gammas, jnp.diff(log_pressures)
+        growth = power[:-1] * rise
+        # p/n, and the gain of the chemical potential, in units of the first chemical potential.
+        heat = scale_height * jnp.exp(sums_before(growth))
+        gain = sums_before(heat[:-1] * rise * expm1_ratio(growth))
+        self.pieces = _Polytrope(
+            jnp.log1p(gain) + enthalpy, log_pressures, heat / (1 + gain), power
+        )
 
-    def _select(self, field: str, value: Values) -> _Polytrope:
+    def _select(self, starts: Float[Array, " piece"], value: Values) -> _Polytrope:
         # A chain of selects vectorises on a CPU; a search and a gather do not.
-        chosen = self.pieces[0]
-        for piece in self.pieces[1:]:
-            above = value > getattr(piece, field)
-            chosen = _Polytrope(
-                *(jnp.where(above, new, old) for new, old in zip(piece, chosen, strict=True))
-            )
-        return chosen
+        chosen = [field[0] for field in self.pieces]
+        for index in range(1, len(starts)):
+            above = value > starts[index]
+            chosen = [
+                jnp.where(above, field[index], old)
+                for field, old in zip(self.pieces, chosen, strict=True)
+            ]
+        return _Polytrope(*chosen)
 
-    def state(self, enthalpy: Values) -> PhaseState:
-        piece = self._select("enthalpy", enthalpy)
+    def at_enthalpy(self, enthalpy: Values) -> PhaseState:
+        piece = self._select(self.pieces.enthalpy, enthalpy)
         gain = jnp.expm1(enthalpy - piece.enthalpy)
         depth = gain / piece.scale_height
         # p/n relative to the piece's start, less one. It reaches -1 at the surface.
         heat = jnp.maximum(piece.power * depth, -1 + 1e-15)
         pressure = jnp.exp(piece.log_pressure + depth * log1p_ratio(heat))
         scale_height = piece.scale_height * (1 + heat) / (1 + gain)
-        return PhaseState(
-            pressure, pressure / scale_height - pressure, scale_height / (1 - piece.power)
-        )
+        return piece.state(pressure, scale_height, enthalpy)
 
-    def enthalpy(self, pressure: Values) -> Values:
+    def at_pressure(self, pressure: Values) -> PhaseState:
         log_pressure = jnp.log(pressure)
-        return self._select("log_pressure", log_pressure).enthalpy_at(log_pressure)
+        piece = self._select(self.pieces.log_pressure, log_pressure)
+        rise = log_pressure - piece.log_pressure
+        gain = piece.scale_height * rise * expm1_ratio(piece.power * rise)
+        scale_height = piece.scale_height * jnp.exp(piece.power * rise) / (1 + gain)
+        return piece.state(pressure, scale_height, piece.enthalpy + jnp.log1p(gain))
 
 
 class ConstantSoundSpeed(AbstractPhase):
@@ -126,20 +128,22 @@ class ConstantSoundSpeed(AbstractPhase):
     start_energy_density: Scalar
     sound_speed_squared: Scalar
 
-    def state(self, enthalpy: Values) -> PhaseState:
-        speed = self.sound_speed_squared
-        growth = jnp.expm1((1 + 1 / speed) * (enthalpy - self.start_enthalpy))
-        rise = (self.start_pressure + self.start_energy_density) * growth / (1 + speed)
-        return PhaseState(
-            self.start_pressure + speed * rise,
-            self.start_energy_density + rise,
-            jnp.broadcast_to(speed, rise.shape),
-        )
-
-    def enthalpy(self, pressure: Values) -> Values:
+    def at_enthalpy(self, enthalpy: Values) -> PhaseState:
         rate = 1 + 1 / self.sound_speed_squared
-        rise = (pressure - self.start_pressure) / (self.start_pressure + self.start_energy_density)
-        return self.start_enthalpy + jnp.log1p(rate * rise) / rate
+        growth = jnp.expm1(rate * (enthalpy - self.start_enthalpy))
+        rise = (self.start_pressure + self.start_energy_density) * growth / rate
+        return self.at_pressure(self.start_pressure + rise)._replace(enthalpy=enthalpy)
+
+    def at_pressure(self, pressure: Values) -> PhaseState:
+        speed, rise = self.sound_speed_squared, pressure - self.start_pressure
+        rate = 1 + 1 / speed
+        growth = rate * rise / (self.start_pressure + self.start_energy_density)
+        return PhaseState(
+            pressure,
+            self.start_energy_density + rise / speed,
+            jnp.broadcast_to(speed, rise.shape),
+            self.start_enthalpy + jnp.log1p(growth) / rate,
+        )
 
 
 class Joined(AbstractPhase):
@@ -150,15 +154,20 @@ class Joined(AbstractPhase):
     join_enthalpy: Scalar
     join_pressure: Scalar
 
-    # Each side only sees arguments within its own range, or its NaN would leak into gradients.
-    def state(self, enthalpy: Values) -> PhaseState:
-        is_above = enthalpy > self.join_enthalpy
-        below = self.below.state(jnp.where(is_above, self.join_enthalpy, enthalpy))
-        above = self.above.state(jnp.where(is_above, enthalpy, self.join_enthalpy))
-        return PhaseState(*(jnp.where(is_above, *pair) for pair in zip(above, below, strict=True)))
+    def at_enthalpy(self, enthalpy: Values) -> PhaseState:
+        return _either(self.below.at_enthalpy, self.above.at_enthalpy, self.join_enthalpy, enthalpy)
 
-    def enthalpy(self, pressure: Values) -> Values:
-        is_above = pressure > self.join_pressure
-        below = self.below.enthalpy(jnp.where(is_above, self.join_pressure, pressure))
-        above = self.above.enthalpy(jnp.where(is_above, pressure, self.join_pressure))
-        return jnp.where(is_above, above, below)
+    def at_pressure(self, pressure: Values) -> PhaseState:
+        return _either(self.below.at_pressure, self.above.at_pressure, self.join_pressure, pressure)
+
+
+def _either(
+    below: Callable[[Values], PhaseState],
+    above: Callable[[Values], PhaseState],
+    join: Scalar,
+    value: Values,
+) -> PhaseState:
+    # Each side only sees arguments within its own range, or its NaN would leak into gradients.
+    is_above = value > join
+    sides = above(jnp.where(is_above, value, join)), below(jnp.where(is_above, join, value))
+    return PhaseState(*(jnp.where(is_above, *pair) for pair in zip(*sides, strict=True)))

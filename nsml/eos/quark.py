@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from nsml.eos.barotrope import Barotrope, Jump, Matter, require_positive
+from nsml.eos.barotrope import Barotrope, require_positive
 from nsml.eos.base import AbstractEOS
 from nsml.eos.phases import ConstantSoundSpeed
 from nsml.status import Status, first_failure, require
@@ -89,18 +89,16 @@ class MaxwellHybrid(AbstractEOS):
     def barotrope(self) -> Barotrope:
         pressure = self.transition_pressure
 
-        def quark_phase(onset: Matter) -> Barotrope:
-            energy_density = onset.energy_density + self.energy_jump
-            jump_is_valid = (self.energy_jump >= 0) & (self.energy_jump < jnp.inf)
-            return Barotrope(
-                ConstantSoundSpeed(
-                    onset.enthalpy, pressure, energy_density, self.sound_speed_squared
-                ),
-                jumps=(Jump(pressure, pressure),),
-                status=first_failure(
-                    require_positive(pressure, self.sound_speed_squared),
-                    require(jump_is_valid, Status.INVALID_PARAMETERS),
-                ),
-            )
-
-        return self.hadronic.barotrope().continued(pressure, quark_phase)
+        hadronic = self.hadronic.barotrope()
+        onset = hadronic.at_pressure(pressure)
+        energy_density = onset.energy_density + self.energy_jump
+        jump_is_valid = (self.energy_jump >= 0) & (self.energy_jump < jnp.inf)
+        quark_phase = Barotrope(
+            ConstantSoundSpeed(onset.enthalpy, pressure, energy_density, self.sound_speed_squared),
+            jumps=jnp.full((1, 2), pressure),
+            status=first_failure(
+                require_positive(pressure, self.sound_speed_squared),
+                require(jump_is_valid, Status.INVALID_PARAMETERS),
+            ),
+        )
+        return hadronic.continued(onset, quark_phase)

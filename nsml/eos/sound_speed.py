@@ -74,20 +74,18 @@ class SoundSpeedEOS(AbstractEOS):
         p, e, speed = self._rows(start)
         x, y, slope = jnp.log(p), jnp.log(e), p / (e * jnp.maximum(speed, 1e-12))
         kinks, jumps = find_features(x, y, p)
-        at_knots = tuple(p[:: (len(p) - 1) // (len(knots) - 1)])
+        at_knots = p[:: (len(p) - 1) // (len(knots) - 1)]
 
-        def core(start: Matter) -> Barotrope:
-            return Barotrope(
-                Spline(x, y, (slope[:-1], slope[1:]), start_enthalpy=start.enthalpy),
-                kinks=at_knots if len(knots) <= _MOST_PINNED_KNOTS else (p[0], *kinks),
-                jumps=jumps,
-                status=first_failure(
-                    require_positive(knots, jnp.diff(knots), speeds[-1], p[-1]),
-                    require(jnp.all(speeds >= 0), Status.INVALID_PARAMETERS),
-                ),
-            )
-
-        def beyond(end: Matter) -> Barotrope:
-            return Barotrope(ConstantSoundSpeed(end.enthalpy, p[-1], e[-1], speeds[-1]))
-
-        return sly.continued(start.pressure, core).continued(p[-1], beyond)
+        core = Barotrope(
+            Spline(x, y, (slope[:-1], slope[1:]), start_enthalpy=start.enthalpy),
+            kinks=at_knots if len(knots) <= _MOST_PINNED_KNOTS else jnp.append(p[0], kinks),
+            jumps=jumps,
+            status=first_failure(
+                require_positive(knots, jnp.diff(knots), speeds[-1], p[-1]),
+                require(jnp.all(speeds >= 0), Status.INVALID_PARAMETERS),
+            ),
+        )
+        knotted = sly.continued(start, core)
+        end = knotted.at_pressure(p[-1])
+        beyond = ConstantSoundSpeed(end.enthalpy, p[-1], e[-1], speeds[-1])
+        return knotted.continued(end, Barotrope(beyond))

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from nsml.eos.barotrope import Barotrope, Matter, require_positive
+from nsml.eos.barotrope import Barotrope, require_positive
 from nsml.eos.base import AbstractEOS
 from nsml.eos.fits import sly_barotrope
 from nsml.eos.spline import Spline, running_integral
@@ -50,18 +50,18 @@ class SpectralEOS(AbstractEOS):
         energy = _START_ENERGY_DENSITY + running_integral(x, work, work * (1 - softness - growth))
         slope = softness + work / energy
 
-        def core(start: Matter) -> Barotrope:
-            spline = Spline(
-                x + math.log(_START_PRESSURE),
-                log_density + jnp.log(energy),
-                (slope[:-1], slope[1:]),
-                start_enthalpy=start.enthalpy,
-            )
-            return Barotrope(
-                spline,
-                _START_PRESSURE * math.exp(_ROWS[-1]),
-                kinks=(jnp.asarray(_START_PRESSURE),),
-                status=require_positive(jnp.exp(coefficients)),
-            )
-
-        return sly_barotrope().continued(jnp.asarray(_START_PRESSURE), core)
+        sly = sly_barotrope()
+        start = sly.at_pressure(jnp.asarray(_START_PRESSURE))
+        spline = Spline(
+            x + math.log(_START_PRESSURE),
+            log_density + jnp.log(energy),
+            (slope[:-1], slope[1:]),
+            start_enthalpy=start.enthalpy,
+        )
+        core = Barotrope(
+            spline,
+            _START_PRESSURE * math.exp(_ROWS[-1]),
+            kinks=jnp.array([_START_PRESSURE]),
+            status=require_positive(jnp.exp(coefficients)),
+        )
+        return sly.continued(start, core)

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from nsml.eos.phases import AbstractPhase, PhaseState, Scalar, Values, log1p_ratio
+from nsml.eos.phases import AbstractPhase, PhaseState, Scalar, Values, expm1_ratio, log1p_ratio
 
 Rows = Float[Array, " row"]
 Intervals = Float[Array, " row-1"]
@@ -42,7 +42,9 @@ class _Interval(NamedTuple):
     def area(self, t: Values | float, offset: Scalar) -> Values:
         """The integral of `height` over t, from 0."""
         points = zip((_GAUSS_NODES + 1) / 2, _GAUSS_WEIGHTS / 2, strict=True)
-        return t * sum(weight * self.height(t * node, offset) for node, weight in points)
+        return jnp.multiply(
+            t, sum(weight * self.height(t * node, offset) for node, weight in points)
+        )
 
 
 def running_integral(x: Values, values: Values, derivatives: Values) -> Values:
@@ -116,40 +118,48 @@ class Spline(AbstractPhase):
         gains = width * self.intervals.area(1.0, self.offset)
         self.enthalpies = jnp.cumsum(jnp.append(start_enthalpy, gains))
 
-    def _interval(self, starts: Intervals, value: Values) -> tuple[Array, _Interval]:
-        index = jnp.maximum(jnp.searchsorted(starts, value, method="scan_unrolled") - 1, 0)
-        return index, _Interval(*(field[index] for field in self.intervals))
+    def _interval(self, starts: Intervals, value: Values) -> tuple[_Interval, Values, Values]:
+        """The interval that holds a value, and the enthalpies at its two ends."""
+        index = jnp.maximum(jnp.searchsorted(starts, value) - 1, 0)
+        columns = (*self.intervals, self.enthalpies[:-1], self.enthalpies[1:])
+        x, width, *cubic, low, high = (
+            c.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False) for c in columns
+        )
+        return _Interval(x, jnp.maximum(width, _SAME_PRESSURE), *cubic), low, high
 
-    def state(self, enthalpy: Values) -> PhaseState:
-        index, interval = self._interval(self.enthalpies[:-1], enthalpy)
-        width = jnp.maximum(interval.width, _SAME_PRESSURE)
-        area = jnp.maximum(enthalpy - self.enthalpies[index], 0) / width
-        # Exact if dh/dx is exponential in t, which it nearly is.
-        first, last = interval.height(0.0, self.offset), interval.height(1.0, self.offset)
-        growth = jnp.log(last / first)
-        t = area / first * log1p_ratio(jnp.maximum(growth * area / first, -1 + 1e-9))
-        for _ in range(2):
-            t = jnp.clip(t, 0, 1.01)
-            t -= (interval.area(t, self.offset) - area) / interval.height(t, self.offset)
+    def _state(self, interval: _Interval, t: Values, tail: Values, enthalpy: Values) -> PhaseState:
+        """`tail` is how far x lies below the first row, as a negative number, or else zero."""
+        shifted = jnp.exp(interval.x + t * interval.width + tail)
+        energy_density = jnp.exp(interval.log_energy_density(t) + (1 - self.tail_power) * tail)
+        slope = interval.linear + t * (2 * interval.quadratic + 3 * t * interval.cubic)
+        slope = jnp.where(tail < 0, 1 - self.tail_power, jnp.maximum(slope / interval.width, 1e-12))
+        # Subtracting the offset would cancel just under a bare surface.
+        rise = interval.x - self.intervals.x[0] + t * interval.width
+        pressure = jnp.where(self.offset > 0, self.offset * jnp.expm1(rise), shifted)
+        return PhaseState(pressure, energy_density, shifted / (energy_density * slope), enthalpy)
+
+    def at_enthalpy(self, enthalpy: Values) -> PhaseState:
+        interval, low, high = self._interval(self.enthalpies[:-1], enthalpy)
+        span = jnp.maximum(high - low, 1e-100)
+        share = jnp.clip((enthalpy - low) / span, 0, 1.01)
+        # The guess is exact if dh/dx is exponential in t, which it nearly is.
+        growth = jnp.log(interval.height(1.0, self.offset) / interval.height(0.0, self.offset))
+        t = share * expm1_ratio(growth) * log1p_ratio(jnp.minimum(share, 1) * jnp.expm1(growth))
+        miss = interval.area(t, self.offset) - share * span / interval.width
+        t = t - miss / interval.height(t, self.offset)
 
         in_tail = (enthalpy < self.enthalpies[0]) & (self.offset == 0)
         depth = jnp.where(in_tail, enthalpy, 1) / jnp.where(in_tail, self.enthalpies[0], 1)
-        tail = jnp.log(jnp.maximum(depth, 1e-30)) / self.tail_power
-        shifted = jnp.exp(interval.x + t * interval.width + tail)
-        energy_density = jnp.exp(interval.log_energy_density(t) + (1 - self.tail_power) * tail)
-        slope = (interval.linear + t * (2 * interval.quadratic + 3 * t * interval.cubic)) / width
-        slope = jnp.where(in_tail, 1 - self.tail_power, jnp.maximum(slope, 1e-12))
-        # Subtracting the offset would cancel just under a bare surface.
-        pressure = jnp.where(
-            self.offset > 0,
-            self.offset * jnp.expm1(interval.x - self.intervals.x[0] + t * interval.width),
-            shifted,
+        return self._state(
+            interval, t, jnp.log(jnp.maximum(depth, 1e-30)) / self.tail_power, enthalpy
         )
-        return PhaseState(pressure, energy_density, shifted / (energy_density * slope))
 
-    def enthalpy(self, pressure: Values) -> Values:
+    def at_pressure(self, pressure: Values) -> PhaseState:
         x = jnp.log(pressure + self.offset)
-        index, interval = self._interval(self.intervals.x, x)
-        t = jnp.clip((x - interval.x) / jnp.maximum(interval.width, _SAME_PRESSURE), 0, 1.01)
-        tail = jnp.exp(self.tail_power * jnp.minimum(x - interval.x, 0))
-        return self.enthalpies[index] * tail + interval.width * interval.area(t, self.offset)
+        interval, low, _ = self._interval(self.intervals.x, x)
+        t, tail = (x - interval.x) / interval.width, x - interval.x
+        t, tail = jnp.where(t < 0, 0, jnp.minimum(t, 1.01)), jnp.where(tail < 0, tail, 0)
+        enthalpy = low * jnp.exp(self.tail_power * tail) + interval.width * interval.area(
+            t, self.offset
+        )
+        return self._state(interval, t, tail, enthalpy)._replace(pressure=pressure)

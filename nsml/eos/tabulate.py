@@ -19,8 +19,7 @@ _ACROSS = 1e-10
 @jax.jit
 def _landmarks(eos: AbstractEOS) -> tuple[Array, Array, Array, Array]:
     barotrope = eos.barotrope()
-    jumps = jnp.array([edge for jump in barotrope.jumps for edge in jump])
-    kinks = jnp.array([*barotrope.kinks, *barotrope.crust_kinks])
+    jumps, kinks = barotrope.jumps.ravel(), jnp.append(barotrope.kinks, barotrope.crust_kinks)
     return jumps, kinks, jnp.asarray(barotrope.max_pressure), jnp.asarray(barotrope.status)
 
 

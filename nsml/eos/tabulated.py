@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from nsml.arrays import as_float, backend, is_traced
+from nsml.arrays import as_float, backend, floats, is_traced
 from nsml.eos.barotrope import Barotrope
 from nsml.eos.base import AbstractEOS
 from nsml.eos.features import find_features
@@ -52,8 +52,8 @@ class TabulatedEOS(AbstractEOS):
         crust: bool | None = None,
     ) -> None:
         given = (pressure, energy_density, baryon_density)
-        columns = [as_float(column) for column in given if column is not None]
-        xp = backend(columns)
+        xp = backend(given)
+        columns = [floats(column) for column in given if column is not None]
         if not is_traced(columns) and all(column.ndim == 1 for column in columns):
             rows = clean_rows(*columns)
             for note in (*rows.notes, *surface_notes(rows, crust)):
@@ -131,9 +131,10 @@ class TabulatedEOS(AbstractEOS):
         spline = Spline(x, y, estimate_slopes(x, y), offset=offset, tail_gamma=tail_gamma)
 
         anchor_pressure, anchor_potential = self.anchor
+        anchor = spline.at_pressure(jnp.maximum(anchor_pressure, p[0]))
         potential = jnp.where(
             anchor_potential > 0,
-            anchor_potential * jnp.exp(-spline.enthalpy(jnp.maximum(anchor_pressure, p[0]))),
+            anchor_potential * jnp.exp(-anchor.enthalpy),
             jnp.where(surface.is_bare, jnp.nan, IRON_MASS_PER_BARYON),
         )
         kinks, jumps = find_features(x, y, p)
@@ -152,7 +153,7 @@ def standard_row_count(rows: int, least: int = 2048) -> int:
     return max(least, 1 << (rows - 1).bit_length())
 
 
-def _from_first_useful_row(p: Array, e: Array) -> tuple[Array, Array]:
+def _from_first_useful_row(p: Array | np.ndarray, e: Array | np.ndarray) -> tuple[Array, Array]:
     """Replace a first row of zero pressure by the second, unless it is dense enough to matter."""
     xp = backend((p, e))
     skip = (xp.arange(len(p)) == 0) & (p[0] == 0) & (e[0] <= LEAST_NUCLEAR)

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from nsml.eos.barotrope import Barotrope, Matter, require_positive
+from nsml.eos.barotrope import Barotrope, require_positive
 from nsml.eos.base import AbstractEOS
 from nsml.eos.fits import sly_up_to
 from nsml.eos.phases import Polytropes
@@ -37,22 +37,21 @@ class ThreePiecePolytrope(AbstractEOS):
         self._set_parameters(n0=n0, gamma1=gamma1, n1=n1, gamma2=gamma2, n2=n2, gamma3=gamma3)
 
     def barotrope(self) -> Barotrope:
-        gammas = (self.gamma1, self.gamma2, self.gamma3)
-
-        def core(start: Matter) -> Barotrope:
-            first = jnp.log(start.pressure)
-            second = first + self.gamma1 * jnp.log(self.n1 / self.n0)
-            third = second + self.gamma2 * jnp.log(self.n2 / self.n1)
-            scale_height = start.pressure / (start.energy_density + start.pressure)
-            in_order = (self.n0 <= self.n1) & (self.n1 <= self.n2)
-            return Barotrope(
-                Polytropes(start.enthalpy, scale_height, (first, second, third), gammas),
-                kinks=tuple(map(jnp.exp, (first, second, third))),
-                status=first_failure(
-                    require_positive(self.n0, self.n2, *gammas),
-                    require(in_order, Status.INVALID_PARAMETERS),
-                ),
-            )
+        gammas = jnp.stack([self.gamma1, self.gamma2, self.gamma3])
 
         sly, start = sly_up_to(self.n0)
-        return sly.continued(start.pressure, core)
+        first = jnp.log(start.pressure)
+        second = first + self.gamma1 * jnp.log(self.n1 / self.n0)
+        third = second + self.gamma2 * jnp.log(self.n2 / self.n1)
+        starts = jnp.stack([first, second, third])
+        scale_height = start.pressure / (start.energy_density + start.pressure)
+        in_order = (self.n0 <= self.n1) & (self.n1 <= self.n2)
+        core = Barotrope(
+            Polytropes(start.enthalpy, scale_height, starts, gammas),
+            kinks=jnp.exp(starts),
+            status=first_failure(
+                require_positive(self.n0, self.n2, gammas),
+                require(in_order, Status.INVALID_PARAMETERS),
+            ),
+        )
+        return sly.continued(start, core)

@@ -108,7 +108,7 @@ def evidence(
 
 
 def _evaluate(family: Family, measurements: Measurements, points: np.ndarray) -> Particles:
-    """The likelihood at points of the family's unit cube; zero outside it, and where a cut fails."""
+    """The likelihood at points of the family's unit cube; zero outside it or if a cut fails."""
     score, chi_squared = np.full(len(points), -np.inf), np.full(len(points), np.inf)
     rows = np.flatnonzero(np.all((points > 0) & (points < 1), axis=1))
     candidates = family.solve(points[rows])

@@ -108,7 +108,9 @@ def _write_nmma(path: PathLike | Path, stars: StarSequence, overwrite: bool) -> 
     pressure = curve.central_pressure[found]
     write_nmma_curve(
         path,
-        *(values[found] for values in (curve.mass, curve.radius, curve.tidal_deformability)),
+        curve.mass[found],
+        curve.radius[found],
+        curve.tidal_deformability[found],
         pressure if np.isfinite(pressure).all() else None,
         overwrite=overwrite,
     )

@@ -4,6 +4,7 @@ import json
 import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import h5py
 import jax
@@ -99,9 +100,10 @@ def _append(file: h5py.File, name: str, values: np.ndarray, unit: str) -> None:
 
 def load_population(path: PathLike) -> Population:
     with hdf5.read(path, kind=_KIND, format_version=_FORMAT_VERSION) as file:
+        columns: dict[str, Any] = {name: file[name][()] for name in _STAR_UNITS}
+        columns |= {name: file[name][()] if name in file else None for name in _EXTRA_UNITS}
         stars = StarSequence(
-            **{name: file[name][()] for name in _STAR_UNITS},
-            **{name: file[name][()] if name in file else None for name in _EXTRA_UNITS},
+            **columns,
             branches=Branches(**{name: file["branches"][name][()] for name in _BRANCH_UNITS}),
         )
         parameters, seed = file["parameters"], int(file.attrs["seed"])

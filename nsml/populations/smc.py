@@ -78,7 +78,8 @@ def temper(
         log_evidence += peak + np.log(weights.mean(axis=1))
         particles = _resample(particles, weights, count, generator)
 
-        origin, accepted, moved = particles.point, [], 0.0
+        origin, moved = particles.point, 0.0
+        accepted: list[float] = []
         while len(accepted) < max_sweeps and moved < mixing:
             particles, acceptance = _sweep(evaluate, particles, power, scale, generator)
             scale = min(scale * np.exp(2 * (acceptance - _ACCEPTANCE)), 1.5)

@@ -47,10 +47,7 @@ def find_branches(mass: Column, radius: Column) -> tuple[Branches, Int[Array, ""
     stable = jnp.pad(_stable_intervals(mass, radius), 1)
     turns = stable[1:] != stable[:-1]  # at each star; starts and ends alternate
     last = len(mass) - 1
-    stars, found = [jnp.asarray(-1)], jnp.arange(len(mass))
-    for _ in range(2 * MAX_BRANCHES):
-        stars.append(jnp.min(jnp.where(turns & (found > stars[-1]), found, last + 1)))
-    star = jnp.stack(stars[1:])
+    star = jnp.sum(jnp.cumsum(turns, dtype=jnp.int32) <= jnp.arange(2 * MAX_BRANCHES)[:, None], 1)
 
     exists = star <= last
     sign = jnp.tile(jnp.array([-1.0, 1.0]), MAX_BRANCHES)

@@ -1,10 +1,11 @@
 """Stable branches tabulated against mass, for code that looks up millions of stars."""
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
+
+from nsml.arrays import take
 
 
 class StableCurves(eqx.Module):
@@ -29,7 +30,7 @@ class StableCurves(eqx.Module):
         self, mass: Float[ArrayLike, ""]
     ) -> tuple[Float[Array, " branch"], Float[Array, " branch"], Bool[Array, " branch"]]:
         """Radius (km), log tidal deformability and whether each branch holds this mass."""
-        holds = (mass >= self.min_mass) & (mass <= self.max_mass) & (self.max_mass > self.min_mass)
+        holds = (self.min_mass <= mass) & (self.max_mass >= mass) & (self.max_mass > self.min_mass)
         position, branch = self._position(mass), jnp.arange(len(holds))
         return (
             _interpolate(self.radius, branch, position),
@@ -55,13 +56,8 @@ class StableCurves(eqx.Module):
         """Without the last two branches if no EOS has them, which is usual. Not under `jit`."""
         if np.any(np.asarray(self.max_mass)[..., 2:]):
             return self
-        axis = self.max_mass.ndim - 1
-        return jax.tree.map(
-            lambda array: jax.device_put(
-                np.take(np.asarray(array), [0, 1][: array.shape[axis]], axis)
-            ),
-            self,
-        )
+        first_two = (slice(None),) * (self.max_mass.ndim - 1) + (slice(2),)
+        return take(self, first_two)
 
     def _position(self, mass: Float[ArrayLike, ""]) -> Float[Array, " branch"]:
         """The inverse of `_mass_fraction` on each branch; at the nearer end if not on it."""

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from nsml.arrays import sums_before
 from nsml.eos.barotrope import Barotrope
 from nsml.eos.phases import Scalar
 from nsml.units import MEV_FM3_IN_PER_KM2, SOLAR_MASS_IN_KM
@@ -26,14 +27,9 @@ class Pins(NamedTuple):
     clearance: Float[np.ndarray, " pin"]
 
 
-def _feature_pressures(*features: Scalar) -> Float[Array, " feature"]:
-    return jnp.maximum(jnp.array(features), _UNUSED)
-
-
 def _feature_enthalpies(barotrope: Barotrope) -> Float[Array, " feature"]:
-    edges = (edge for jump in barotrope.jumps for edge in reversed(jump))
-    pressures = _feature_pressures(*edges, *barotrope.kinks, *barotrope.crust_kinks)
-    return barotrope.phase.enthalpy(pressures)
+    pressures = [barotrope.jumps[:, ::-1].ravel(), barotrope.kinks, barotrope.crust_kinks]
+    return barotrope.enthalpy(jnp.maximum(jnp.concatenate(pressures), _UNUSED))
 
 
 def star_edges(barotrope: Barotrope, centre: Scalar, resolution: int) -> Float[Array, " edge"]:
@@ -77,7 +73,7 @@ def log_pressure_range(barotrope: Barotrope) -> tuple[Scalar, Scalar]:
     """ln p from a star of about a quarter solar mass to beyond the last that can be stable."""
     top = jnp.log(jnp.minimum(barotrope.max_pressure, _HIGHEST_ENERGY_DENSITY / 3))
     survey = jnp.linspace(jnp.minimum(math.log(1e-2), top - 8), top, _SURVEY_POINTS)
-    enthalpy = barotrope.phase.enthalpy(jnp.exp(survey))
+    enthalpy = barotrope.enthalpy(jnp.exp(survey))
     middle, spacing = (survey[1:] + survey[:-1]) / 2, survey[1] - survey[0]
 
     # White dwarfs are as heavy, so the first star must also be compact enough.
@@ -99,27 +95,28 @@ def log_pressure_range(barotrope: Barotrope) -> tuple[Scalar, Scalar]:
 
 def _central_pins(barotrope: Barotrope, resolution: int) -> Pins:
     """Pins in ln p. Narrow panels flank each jump, as the sequence turns sharply there."""
-    lows, highs = ([jump[side] for jump in barotrope.jumps] for side in (0, 1))
+    lows, highs = barotrope.jumps.T
     flanks = [(highs, 0.04 / resolution), (lows, -0.08 / resolution), (highs, 0.2 / resolution)]
     wanted = [
-        *((pressure, 0.0, 0.002 / resolution**3) for pressure in highs + lows),
-        *((pressure, 0.0, 0.02 / resolution**2) for pressure in barotrope.kinks),
-        *((pressure, shift, abs(shift) / 2) for side, shift in flanks for pressure in side),
+        *((side, 0.0, 0.002 / resolution**3) for side in (highs, lows)),
+        (barotrope.kinks, 0.0, 0.02 / resolution**2),
+        *((side, shift, abs(shift) / 2) for side, shift in flanks),
     ]
-    pressures, shifts, clearances = ([pin[field] for pin in wanted] for field in range(3))
-    return Pins(jnp.log(_feature_pressures(*pressures)) + np.array(shifts), np.array(clearances))
+    pressures, *settings = zip(*wanted, strict=True)
+    shifts, clearances = np.repeat(settings, [len(side) for side in pressures], axis=1)
+    return Pins(jnp.log(jnp.maximum(jnp.concatenate(pressures), _UNUSED)) + shifts, clearances)
 
 
 def divide(low: Scalar, high: Scalar, pins: Pins, panels: int) -> Float[Array, " edge"]:
     """`panels` + 1 edges from low to high that include the pins, as evenly spaced as can be."""
-    kept, room = [low, high], jnp.asarray(panels - 1)
-    for position, clearance in zip(*pins, strict=True):
-        keep = (position > low) & (position < high) & (room > 0)
-        for other in kept:
-            keep &= jnp.abs(position - other) > clearance
-        kept.append(jnp.where(keep, position, high))
-        room -= keep
-    bounds = jnp.sort(jnp.stack(kept))
+    position, clearance = pins
+    keep = (position > low + clearance) & (position < high - clearance)
+    crowds = jnp.abs(position - position[:, None]) <= clearance[:, None]
+    keep &= ~jnp.any(crowds & keep & np.tri(len(position), k=-1, dtype=bool), axis=1)
+    if len(position) >= panels:
+        keep &= sums_before(keep)[1:] < panels
+    room = panels - 1 - keep.sum()
+    bounds = jnp.sort(jnp.concatenate([low[None], jnp.where(keep, position, high), high[None]]))
     lengths = jnp.diff(bounds)
 
     # Rounding up cannot use too many panels at this width. The widest ones share what is left.
@@ -129,9 +126,10 @@ def divide(low: Scalar, high: Scalar, pins: Pins, panels: int) -> Float[Array, "
     wider = (widths > widths[:, None]) | ((widths == widths[:, None]) & (order < order[:, None]))
     counts += wider.sum(axis=1) < panels - counts.sum()
 
-    before = jnp.cumsum(counts) - counts
-    covered = (jnp.arange(panels + 1)[:, None] - before) / jnp.maximum(counts, 1)
-    return low + jnp.sum(lengths * jnp.clip(covered, 0, 1), axis=1)
+    before = sums_before(counts[:-1])
+    edge, widths = jnp.arange(panels + 1.0), lengths / jnp.maximum(counts, 1)
+    segments = zip(widths, before, counts, strict=True)
+    return low + sum(width * jnp.clip(edge - first, 0, count) for width, first, count in segments)
 
 
 def sequence_edges(
@@ -139,7 +137,7 @@ def sequence_edges(
 ) -> Float[Array, " edge"]:
     """Edges for a sequence: the outer panels, then those that hold the stars' centres."""
     inner = divide(*log_pressures, _central_pins(barotrope, resolution), STAR_PANELS * resolution)
-    inner = barotrope.phase.enthalpy(jnp.exp(inner))
+    inner = barotrope.enthalpy(jnp.exp(inner))
     features = _feature_enthalpies(barotrope) / inner[0]
     pins = Pins(features, np.full(len(features), 0.025 / resolution**2))
     outer = divide(jnp.zeros(()), jnp.ones(()), pins, OUTER_PANELS * resolution)

@@ -7,6 +7,7 @@ import diffrax
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int, PyTree
 
 from nsml.structure import quartic
@@ -27,7 +28,7 @@ class Panels(eqx.Module):
     width: Float[Array, "*panel"]
     pressure: quartic.Coefficients
 
-    def layer(self, position: Array, rate: Array | float = 1.0) -> Layer:
+    def layer(self, position: Array | np.ndarray, rate: Array | float = 1.0) -> Layer:
         """The matter at a position in each panel, on a path that moves along it at `rate`."""
         p = quartic.evaluate(self.pressure, position)
         dp = quartic.evaluate(quartic.derivative(self.pressure), position)
@@ -56,14 +57,16 @@ class _Path(eqx.Module):
     """The stars' way through the panels. Step k takes the time from k to k + 1."""
 
     panels: Panels
-    start: Float[Array, "step star group"]
-    rate: Float[Array, "step star group"]
+    entry: Float[Array, "step star group"]
+    start: Float[Array, "step group"]
+    rate: Float[Array, "step group"]
 
 
 def _vector_field(time: Any, state: Interior, args: tuple[_Path, Int[Array, ""]]) -> Interior:
     path, step = args
     now = jax.tree.map(lambda leaf: leaf[step], path)
-    return derivatives(state, now.panels.layer(now.start + (time - step) * now.rate, now.rate))
+    position = now.entry * (now.start + (time - step) * now.rate)
+    return derivatives(state, now.panels.layer(position, now.entry * now.rate))
 
 
 class _RungeKutta4(diffrax.AbstractSolver):
@@ -118,11 +121,12 @@ def integrate(
 ) -> Interior:
     """The state of each star (star x group) at its surface, or after every step. NaN on failure."""
     own = panels[schedule.panel[0]]
-    initial = near_centre(own.layer(schedule.centre), own.layer(schedule.start[0]), extras=extras)
+    initial = near_centre(own.layer(schedule.centre), own.layer(schedule.entry[0]), extras=extras)
     path = _Path(
         panels[schedule.panel],
+        jnp.asarray(schedule.entry),
         jnp.asarray(schedule.start),
-        jnp.asarray(schedule.end - schedule.start),
+        jnp.subtract(schedule.end, schedule.start),
     )
     steps = len(schedule.panel)
     solution = diffrax.diffeqsolve(

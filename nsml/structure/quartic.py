@@ -1,7 +1,10 @@
 """Quartics through five equally spaced values, which describe a panel of the grid."""
 
+from functools import reduce
+from operator import add
+
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Float
 
 POINTS_PER_PANEL = 4  # the fifth is the top point of the panel below
 
@@ -15,15 +18,15 @@ def fit(values: Coefficients) -> Coefficients:
     first, *others = values
     rises = [value - first for value in others]
     return first, *(
-        sum(weight * rise for weight, rise in zip(row[1:], rises, strict=True))
+        reduce(add, (weight * rise for weight, rise in zip(row[1:], rises, strict=True)))
         for row in _FROM_VALUES[1:]
     )
 
 
-def evaluate(coefficients: Coefficients, x: Float[Array, "..."]) -> Float[Array, "..."]:
+def evaluate(coefficients: Coefficients, x: Float[ArrayLike, "..."]) -> Float[Array, "..."]:
     result = coefficients[-1]
     for coefficient in reversed(coefficients[:-1]):
-        result = coefficient + x * result
+        result = coefficient + result * x
     return result
 
 

@@ -16,19 +16,23 @@ _SMOOTH_STEPS, _JUMP_STEPS = 32, 48
 
 
 class Schedule(NamedTuple):
-    """Positions run from 0 at a panel's bottom to 1 at its top. A group shares a central panel."""
+    """Positions run from 0 at a panel's bottom to 1 at its top. A group shares a central panel.
+
+    A star enters a panel at the position `entry`. A step takes it from `start` to `end` times that.
+    """
 
     panel: Int[np.ndarray, "step group"]
     centre: Float[np.ndarray, "star 1"]
-    start: Float[ArrayLike, "step star group"]
-    end: Float[ArrayLike, "step star group"]
+    entry: Float[np.ndarray, "step star group"]
+    start: Float[ArrayLike, "step group"]
+    end: Float[ArrayLike, "step group"]
 
 
 def star_schedule(panels: int) -> Schedule:
     """One star, centred at the top of the grid, that takes one step a panel."""
-    start = np.ones((panels, 1, 1))
-    start[0] -= _SERIES_REACH
-    return Schedule(np.arange(panels)[::-1, None], np.ones((1, 1)), start, np.zeros_like(start))
+    entry, ones = np.ones((panels, 1, 1)), np.ones((panels, 1))
+    entry[0] -= _SERIES_REACH
+    return Schedule(np.arange(panels)[::-1, None], np.ones((1, 1)), entry, ones, 0 * ones)
 
 
 @cache
@@ -63,15 +67,15 @@ def sequence_schedule(edges: Float[Array, " edge"], resolution: int, *, jumps: b
     in_own_panel = (panel == panel[0])[:, None]
     entry = np.where(in_own_panel, centre * (1 - _SERIES_REACH), 1.0)
     if not jumps:
-        return Schedule(panel, centre, entry * (1 - before[:, None]), entry * (1 - after[:, None]))
+        return Schedule(panel, centre, entry, 1 - before, 1 - after)
 
     # A small dense core pulls like a point mass, so the steps must grow with the distance from
-    # it. They are even in the fourth root of the depth in enthalpy.
+    # it. They are even in the fourth root of the depth in enthalpy, for a group's first star.
     widths = jnp.diff(edges)
-    width = widths[panel][:, None]
-    bottom = edges[panel[0]] - edges[panel][:, None] + centre * widths[panel[0]]
-    near, far = (jnp.sqrt(jnp.sqrt(depth)) for depth in (bottom - entry * width, bottom))
+    length = entry[:, 0] * widths[panel]
+    bottom = edges[panel[0]] + centre[0] * widths[panel[0]] - edges[panel]
+    near = jnp.sqrt(jnp.sqrt(1 - length / bottom))
     start, end = (
-        (bottom - (near + done[:, None] * (far - near)) ** 4) / width for done in (before, after)
+        bottom / length * (1 - (near + done * (1 - near)) ** 4) for done in (before, after)
     )
-    return Schedule(panel, centre, start, end)
+    return Schedule(panel, centre, entry, start, end)

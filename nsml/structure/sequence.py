@@ -75,6 +75,7 @@ class StarSequence(AbstractStars):
     @eqx.filter_jit
     def at_position(self, position: Float[ArrayLike, "..."]) -> Star:
         """The stars at fractional indices of one sequence, such as `branches.end`."""
+        position = jnp.asarray(position)
         inside = (position >= 0) & (position <= len(self.mass) - 1)
         status = first_failure(self.status[0], require(inside, Status.PRESSURE_OUT_OF_RANGE))
         return self._at(position, _branch_at(self.branches, position), status)

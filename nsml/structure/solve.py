@@ -131,7 +131,7 @@ def _one_star(
 ) -> tuple[Star, Interior, Matter]:
     """The star, the integration's state, and the matter at the top of each panel."""
     in_range = (pressure > 0) & (pressure <= barotrope.max_pressure * (1 + 1e-12))
-    centre = barotrope.phase.enthalpy(jnp.where(in_range, pressure, barotrope.max_pressure / 2))
+    centre = barotrope.enthalpy(jnp.where(in_range, pressure, barotrope.max_pressure / 2))
     edges = grid.star_edges(barotrope, centre, resolution)
     matter = barotrope.at_enthalpy(point_enthalpies(edges))
     panels, schedule = fit_panels(edges, matter.pressure), star_schedule(len(edges) - 1)
@@ -183,7 +183,7 @@ def sequence_kernel(
     high = jnp.minimum(high, jnp.log(barotrope.max_pressure))
     edges = grid.sequence_edges(barotrope, (low, high), resolution)
     matter = barotrope.at_enthalpy(point_enthalpies(edges))
-    schedule = sequence_schedule(edges, resolution, jumps=bool(barotrope.jumps))
+    schedule = sequence_schedule(edges, resolution, jumps=len(barotrope.jumps) > 0)
     surface = integrate(fit_panels(edges, matter.pressure), schedule, extras=extras)
 
     centre = jax.tree.map(lambda values: values[:, -len(schedule.panel[0]) :], matter)

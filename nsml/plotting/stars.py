@@ -1,17 +1,12 @@
-"""Figures. matplotlib is slow to import, so nothing imports this module until it draws."""
-
-from pathlib import Path
+"""The stars of one EOS."""
 
 import jax
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 
 from nsml.eos.base import AbstractEOS
 from nsml.eos.tabulate import tabulate
-from nsml.errors import InputError
-from nsml.io.files import PathLike, atomic_path, check_writable
 from nsml.structure.sequence import StarSequence
 
 _MASS_LABEL = r"Mass [$M_\odot$]"
@@ -62,18 +57,3 @@ def _mark_first_acausal_star(axes: Axes, stars: StarSequence) -> None:
     if (acausal := np.flatnonzero(stars.acausal & stars.stable)).size:
         radius, mass = stars.radius[acausal[0]], stars.mass[acausal[0]]
         axes.plot(radius, mass, "kx", label="First acausal centre")
-
-
-def check_figure_path(path: PathLike, *, overwrite: bool) -> str:
-    """The image format of this path. Call it before long work."""
-    check_writable(path, overwrite=overwrite)
-    image_format = Path(path).suffix[1:].lower()
-    if image_format not in FigureCanvasBase.get_supported_filetypes():
-        raise InputError(f"Cannot tell the image format of {path}; end it in .png, .pdf or .svg.")
-    return image_format
-
-
-def save_figure(figure: Figure, path: PathLike, *, overwrite: bool = False) -> None:
-    image_format = check_figure_path(path, overwrite=overwrite)
-    with atomic_path(path, overwrite=overwrite) as partial:
-        figure.savefig(partial, format=image_format, dpi=150)
