@@ -9,6 +9,14 @@ from nsml.arrays import stack, take
 from nsml.eos.barotrope import Matter
 from nsml.eos.base import AbstractEOS
 from nsml.eos.fits import AnalyticFit
+from nsml.eos.mean_field import (
+    DD2Model,
+    DDBModel,
+    Hyperons,
+    NonlinearModel,
+    beta_equilibrium,
+    saturation_properties,
+)
 from nsml.eos.named import eos_names
 from nsml.eos.quark import MaxwellHybrid, QuarkMatter
 from nsml.eos.read_polytrope import ReadPolytrope
@@ -24,6 +32,7 @@ from nsml.io.load import load_eos
 from nsml.io.populations import import_population, load_population, save_population
 from nsml.observations.catalog import Catalog
 from nsml.observations.measurements import builtin_catalog
+from nsml.populations.calibration import Calibration, calibration
 from nsml.populations.families import Cut, Family, Uniform
 from nsml.populations.generate import generate_population
 from nsml.populations.population import Population
@@ -37,12 +46,17 @@ from nsml.workflows import detect
 __all__ = [
     "AbstractEOS",
     "AnalyticFit",
+    "Calibration",
     "Catalog",
     "Cut",
+    "DD2Model",
+    "DDBModel",
     "Family",
+    "Hyperons",
     "InputError",
     "Matter",
     "MaxwellHybrid",
+    "NonlinearModel",
     "Population",
     "Profile",
     "QuarkMatter",
@@ -55,8 +69,10 @@ __all__ = [
     "TabulatedEOS",
     "ThreePiecePolytrope",
     "Uniform",
+    "beta_equilibrium",
     "binary_tidal_deformability",
     "builtin_catalog",
+    "calibration",
     "detect",
     "eos_names",
     "export",
@@ -65,6 +81,7 @@ __all__ = [
     "load_eos",
     "load_population",
     "read_catalog",
+    "saturation_properties",
     "save_population",
     "solve_batch",
     "solve_profile",

@@ -9,7 +9,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PyTree
+from jaxtyping import Array, Bool, Float, PyTree
 
 from nsml.errors import InputError
 
@@ -95,6 +95,11 @@ def concatenate(trees: list[PyTree]) -> PyTree:
     """Join batches along their leading axis."""
     xp = backend(trees)
     return jax.tree.map(lambda *leaves: _to_jax(xp.concatenate(leaves)), *trees)
+
+
+def nan_unless(condition: Bool[Array, "..."], tree: PyTree) -> PyTree:
+    """`tree` with NaN, of zero derivative, wherever `condition` is false."""
+    return jax.tree.map(lambda leaf: jnp.where(condition, leaf, jnp.nan), tree)
 
 
 def sums_before(values: Array) -> Array:

@@ -28,6 +28,12 @@ class Status(IntEnum):
     ABOVE_MAXIMUM_MASS = 9
     BELOW_LIGHTEST_STAR = 10
     NOT_ON_BRANCH = 11
+    INVALID_COUPLINGS = 12
+    NO_FIELD_SOLUTION = 13
+    VANISHING_EFFECTIVE_MASS = 14
+    UNSTABLE_MATTER = 15
+    NO_SATURATION = 16
+    NO_ONSET = 17
 
     @property
     def message(self) -> str:
@@ -49,7 +55,10 @@ _MESSAGES = {
         "The table holds NaN, negative or falling values. Make a TabulatedEOS of this table "
         "alone to see the rows."
     ),
-    Status.PRESSURE_OUT_OF_RANGE: "The pressure is not positive, or lies beyond the EOS's end.",
+    Status.PRESSURE_OUT_OF_RANGE: (
+        "The pressure is not positive or lies beyond the EOS's end, or the EOS ends before it "
+        "makes neutron stars."
+    ),
     Status.INTEGRATION_FAILED: (
         "The structure equations gave no finite star. Try a higher `resolution`."
     ),
@@ -57,7 +66,7 @@ _MESSAGES = {
         "The mass is still rising where the EOS ends, so the maximum mass is unknown. Extend the "
         "EOS to higher pressure."
     ),
-    Status.NO_STABLE_STAR: "No star of the sequence is stable.",
+    Status.NO_STABLE_STAR: "No star of the sequence is stable. Try a lower `min_pressure`.",
     Status.TOO_MANY_BRANCHES: (
         "The sequence has more than four stable branches, which is usually noise in a table."
     ),
@@ -67,6 +76,22 @@ _MESSAGES = {
         "may reach it."
     ),
     Status.NOT_ON_BRANCH: "The branch does not exist, or holds no star of this mass.",
+    Status.INVALID_COUPLINGS: (
+        "A mean-field parameter is not finite, or a meson coupling or a mass is not positive."
+    ),
+    Status.NO_FIELD_SOLUTION: (
+        "The field equations have no solution at a density that is needed, as happens when a "
+        "negative quartic term lets the sigma field run away."
+    ),
+    Status.VANISHING_EFFECTIVE_MASS: (
+        "The effective mass of a baryon falls to zero below a density that is needed."
+    ),
+    Status.UNSTABLE_MATTER: (
+        "The matter is unstable at a density that is needed: its pressure is negative, or falls "
+        "with density."
+    ),
+    Status.NO_SATURATION: "The energy of symmetric nuclear matter has no minimum in density.",
+    Status.NO_ONSET: "The particle does not set in within the valid range of densities.",
 }
 
 

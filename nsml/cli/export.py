@@ -6,7 +6,7 @@ from typing import Annotated
 import h5py
 from typer import Argument, Option
 
-from nsml.cli.options import Columns, Crust, Overwrite, Units
+from nsml.cli.options import Columns, Crust, HyperonSet, Overwrite, Units
 from nsml.cli.output import progress_bars
 from nsml.io import convert
 from nsml.io.load import load_eos
@@ -23,6 +23,7 @@ def export(
             "stars as a curve, or a folder of curves for a population."
         ),
     ] = "csv",
+    hyperons: HyperonSet = None,
     columns: Columns = None,
     units: Units = None,
     crust: Crust = None,
@@ -31,8 +32,8 @@ def export(
     """Write an EOS, its stars or a population for other programs."""
     loaded = (
         load_population(source)
-        if h5py.is_hdf5(source)
-        else load_eos(source, columns=columns, units=units, crust=crust)
+        if h5py.is_hdf5(source) and hyperons is None
+        else load_eos(source, columns=columns, units=units, crust=crust, hyperons=hyperons)
     )
     with progress_bars() as progress:
         convert.export(loaded, output, format, overwrite=overwrite, progress=progress)  # type: ignore[arg-type]

@@ -13,6 +13,10 @@ Columns = Annotated[
 Units = Annotated[
     str | None, Option(help="A file's units, such as MeV/fm^3, cgs or p=dyn/cm^2,e=g/cm^3.")
 ]
+HyperonSet = Annotated[
+    str | None,
+    Option(help="Add hyperons to a mean-field set: lambda-xi (the Lambda and the Xi-) or octet."),
+]
 Crust = Annotated[
     bool | None,
     Option(

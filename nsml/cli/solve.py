@@ -10,16 +10,17 @@ import jax
 import numpy as np
 from typer import Argument, Option
 
-from nsml.cli.options import Columns, Crust, Json, Overwrite, Units
+from nsml.cli.options import Columns, Crust, HyperonSet, Json, Overwrite, Units
 from nsml.cli.output import print_json, print_table
 from nsml.eos.base import AbstractEOS
+from nsml.eos.mean_field import MODEL_NAMES
 from nsml.eos.named import eos_names
 from nsml.eos.tabulated import TabulatedEOS
 from nsml.errors import InputError
 from nsml.io.export import write_csv
 from nsml.io.files import check_writable
 from nsml.io.load import load_eos
-from nsml.populations.families import FAMILIES
+from nsml.populations.generate import FAMILY_NAMES
 from nsml.status import Status
 from nsml.structure.sequence import StarSequence
 from nsml.structure.solve import solve_profile, solve_sequence
@@ -41,6 +42,7 @@ _COLUMNS = {
     "moment_of_inertia": ("I [Msun km^2]", ".2f"),
     "branch": ("Branch", "d"),
     "acausal": ("Acausal", ""),
+    "has_hyperons": ("Hyperons", ""),
 }
 
 
@@ -49,8 +51,11 @@ def solve(
     mass: Annotated[
         list[float] | None, Option(help="A star's mass in solar masses; repeatable. Default: 1.4.")
     ] = None,
+    hyperons: HyperonSet = None,
     as_json: Json = False,
-    plot: Annotated[Path | None, Option(help="Draw M-R, Lambda-M and P-e in this file.")] = None,
+    plot: Annotated[
+        Path | None, Option(help="Draw M-R, Lambda-M, P-e and any composition in this file.")
+    ] = None,
     profile: Annotated[
         Path | None, Option(help="Write the insides of the stars to this CSV file.")
     ] = None,
@@ -75,13 +80,14 @@ def solve(
     if profile is not None:
         check_writable(profile, overwrite=overwrite)
 
-    model = load_eos(eos, columns=columns, units=units, crust=crust)
+    model = load_eos(eos, columns=columns, units=units, crust=crust, hyperons=hyperons)
     if isinstance(model, TabulatedEOS):
         model = model.padded(max(_TABLE_ROWS, len(model.pressure)))
     sequence = solve_sequence(model, resolution=resolution, extras=extras)
     summary = _summarise(sequence, masses)
     if plot is not None:
-        save_figure(plot_eos(model, sequence, eos), plot, overwrite=overwrite)
+        title = f"{eos} with {hyperons} hyperons" if hyperons else eos
+        save_figure(plot_eos(model, sequence, title), plot, overwrite=overwrite)
     if profile is not None:
         _write_profiles(profile, model, summary["stars"], resolution, overwrite)
     if as_json:
@@ -167,6 +173,11 @@ def _write_profiles(
 
 def list_names() -> None:
     """The built-in EOS, and the families that `generate` draws from."""
-    for title, names in (("EOS", eos_names()), ("Families", list(FAMILIES))):
+    groups = {
+        "EOS": [name for name in eos_names() if name not in MODEL_NAMES],
+        "Mean-field EOS, which take --hyperons": list(MODEL_NAMES),
+        "Families": list(FAMILY_NAMES),
+    }
+    for title, names in groups.items():
         print(f"{title}:")
         print(textwrap.indent(textwrap.fill(" ".join(names), 90, break_on_hyphens=False), "  "))

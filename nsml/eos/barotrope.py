@@ -41,6 +41,9 @@ class Barotrope(eqx.Module):
         jumps: The equal or close pressures between which the energy density does.
         surface_chemical_potential: The energy of a baryon at zero pressure, MeV; NaN if unknown.
         status: Whether the model's parameters were valid.
+        end_status: The failure of the matter that ends it at `max_pressure`. None for an EOS that
+            cannot fail so, and OK for one that has not.
+        hyperon_pressure: Above which there are hyperons. None if the composition is unknown.
     """
 
     phase: AbstractPhase
@@ -50,12 +53,20 @@ class Barotrope(eqx.Module):
     jumps: Float[Array, "jump 2"] = eqx.field(default_factory=lambda: jnp.zeros((0, 2)))
     surface_chemical_potential: Float[ArrayLike, ""] = IRON_MASS_PER_BARYON
     status: Int[ArrayLike, ""] = Status.OK.value
+    end_status: Int[Array, ""] | None = None
+    hyperon_pressure: Float[Array, ""] | None = None
 
     def per_baryon_energy(self, energy: Values) -> Values:
         """Divide by the surface chemical potential. If that is unknown, gradients stay finite."""
         known = ~jnp.isnan(self.surface_chemical_potential)
         potential = jnp.where(known, self.surface_chemical_potential, 1.0)
         return jnp.where(known, energy / potential, jnp.nan)
+
+    def failure_beyond(self, pressure: Values) -> Int[ArrayLike, "..."]:
+        """`end_status` at pressures past the end, and OK elsewhere."""
+        if self.end_status is None:
+            return Status.OK.value
+        return jnp.where(pressure > self.max_pressure * (1 + 1e-12), self.end_status, 0)
 
     def _matter(self, state: PhaseState) -> Matter:
         total = (state.energy_density + state.pressure) * jnp.exp(-state.enthalpy)
@@ -101,6 +112,7 @@ class Barotrope(eqx.Module):
             return jnp.where(feature < pressure, feature, 0.0)
 
         in_range = (pressure > 0) & (pressure <= self.max_pressure)
+        hyperons = self.hyperon_pressure
         return Barotrope(
             Joined(self.phase, upper.phase, join.enthalpy, pressure),
             upper.max_pressure,
@@ -109,8 +121,13 @@ class Barotrope(eqx.Module):
             jnp.concatenate([if_below(self.jumps), upper.jumps]),
             self.surface_chemical_potential,
             first_failure(
-                self.status, upper.status, require(in_range, Status.PRESSURE_OUT_OF_RANGE)
+                self.status,
+                upper.status,
+                self.failure_beyond(pressure),
+                require(in_range, Status.PRESSURE_OUT_OF_RANGE),
             ),
+            upper.end_status,
+            None if hyperons is None else jnp.where(hyperons < pressure, hyperons, jnp.inf),
         )
 
 

@@ -2,14 +2,14 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import ArrayLike, Float
 
-from nsml.arrays import as_float, broadcast_together, map_leading
+from nsml.arrays import as_float, broadcast_together, map_leading, nan_unless
 from nsml.eos.barotrope import Barotrope, Matter
 from nsml.eos.phases import Values
 from nsml.status import Status
@@ -31,7 +31,7 @@ class AbstractEOS(eqx.Module):
         """() for one EOS. This default suits models whose last leaf is a scalar parameter."""
         return jnp.shape(jax.tree.leaves(self)[-1])
 
-    def in_standard_shape(self) -> Self:
+    def in_standard_shape(self) -> "AbstractEOS":
         """The same EOS with leaves of a common shape, which needs no compilation of its own."""
         return self
 
@@ -65,6 +65,6 @@ def _evaluate(
             & (jnp.abs(getattr(matter, field) - value) <= 1e-6 * value)
             & (matter.pressure <= barotrope.max_pressure * (1 + 1e-9))
         )
-        return jax.tree.map(lambda leaf: jnp.where(found, leaf, jnp.nan), matter)
+        return nan_unless(found, matter)
 
     return map_leading(one, len(eos.batch_shape))(eos)

@@ -6,6 +6,7 @@ from functools import cache, partial
 
 from nsml.eos.base import AbstractEOS
 from nsml.eos.fits import FIT_COEFFICIENTS, AnalyticFit
+from nsml.eos.mean_field import MODEL_NAMES, named_model
 from nsml.eos.quark import MaxwellHybrid
 from nsml.eos.read_polytrope import READ_PARAMETERS, ReadPolytrope
 from nsml.eos.three_piece import ThreePiecePolytrope
@@ -34,6 +35,7 @@ def _builders() -> dict[str, Callable[[], AbstractEOS]]:
         **{f"Read-{name}": builder for name, builder in read.items()},
         **{name: partial(AnalyticFit, values) for name, values in FIT_COEFFICIENTS.items()},
         **{name: partial(_hybrid, *values) for name, values in _HYBRIDS.items()},
+        **{name: partial(named_model, name) for name in MODEL_NAMES},
     }
 
 
@@ -48,10 +50,16 @@ def _key(name: str) -> str:
     )
 
 
-def find_named_eos(name: str) -> AbstractEOS | None:
-    """The EOS of this name, whatever its letter case and separators."""
-    builders = {_key(known): builder for known, builder in _builders().items()}
-    return builders[_key(name)]() if _key(name) in builders else None
+def find_named_eos(name: str, hyperons: str | None = None) -> AbstractEOS | None:
+    """The EOS of this name, whatever its letter case and separators.
+
+    With `hyperons`, only the mean-field sets count.
+    """
+    names = _builders() if hyperons is None else MODEL_NAMES
+    known = {_key(known): known for known in names}.get(_key(name))
+    if known is None:
+        return None
+    return _builders()[known]() if hyperons is None else named_model(known, hyperons)
 
 
 def similar_names(name: str) -> list[str]:

@@ -32,6 +32,7 @@ _STAR_COLUMNS = (
     "moment_of_inertia",
     "branch",
     "acausal",
+    "has_hyperons",
 )
 _NMMA_STARS = 200
 

@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 from nsml.eos.base import AbstractEOS
+from nsml.eos.mean_field import MODEL_NAMES
 from nsml.eos.named import find_named_eos, similar_names
 from nsml.eos.tabulated import TabulatedEOS
 from nsml.errors import InputError
@@ -20,6 +21,7 @@ def load_eos(
     columns: str | None = None,
     units: str | None = None,
     crust: bool | None = None,
+    hyperons: str | None = None,
 ) -> AbstractEOS:
     """The EOS of a name (see `eos_names`), a table file or a CompOSE folder.
 
@@ -29,9 +31,10 @@ def load_eos(
         columns: A table's columns in order, such as "n,e,p", where the file does not say.
         units: Its units, such as "MeV/fm^3" or "p=dyn/cm^2,e=g/cm^3".
         crust: See `TabulatedEOS`.
+        hyperons: For a mean-field set, "lambda-xi" (the Lambda and the Xi-) or "octet".
     """
     name, exists = os.fspath(source), os.path.exists(source)
-    named = find_named_eos(source) if isinstance(source, str) else None
+    named = find_named_eos(source, hyperons) if isinstance(source, str) else None
     if named is not None:
         if exists:
             raise InputError(
@@ -41,6 +44,11 @@ def load_eos(
         if (columns, units, crust) != (None, None, None):
             raise InputError(f"Columns, units and crust are for tables, and {name} is built in.")
         return named
+    if hyperons is not None:
+        raise InputError(
+            f"Hyperons can be added only to a mean-field set, not to {name}. The sets are "
+            f"{', '.join(MODEL_NAMES)}."
+        )
     if not exists and Path(name).name == name and not Path(name).suffix:
         similar = similar_names(name)
         hint = (

@@ -16,7 +16,7 @@ from nsml.io import hdf5
 from nsml.io.files import PathLike
 from nsml.io.sets import TableSet, read_set
 from nsml.populations.imported import parts_from_curves, parts_from_tables
-from nsml.populations.population import Population, join
+from nsml.populations.population import COLUMN_GROUPS, Population, join
 from nsml.progress import Progress, silent
 from nsml.structure.branches import Branches
 from nsml.structure.sequence import StarSequence
@@ -37,7 +37,7 @@ _STAR_UNITS = {
     "max_mass": "Msun",
     "max_mass_status": "1",
 }
-_EXTRA_UNITS = {"baryon_mass": "Msun", "moment_of_inertia": "Msun km^2"}
+_EXTRA_UNITS = {"baryon_mass": "Msun", "moment_of_inertia": "Msun km^2", "has_hyperons": "1"}
 _BRANCH_UNITS = {"min_mass": "Msun", "max_mass": "Msun", "start": "1", "end": "1"}
 _EOS_PER_CHUNK = 1024
 _MOST_NOTES_SHOWN = 10
@@ -50,8 +50,9 @@ def _datasets(population: Population) -> Iterator[tuple[str, np.ndarray, str]]:
             yield name, getattr(stars, name), unit
     for name, unit in _BRANCH_UNITS.items():
         yield f"branches/{name}", getattr(stars.branches, name), unit
-    for name, values in population.parameters.items():
-        yield f"parameters/{name}", np.asarray(values), population.units.get(name, "")
+    for group in COLUMN_GROUPS:
+        for name, values in getattr(population, group).items():
+            yield f"{group}/{name}", np.asarray(values), population.units.get(name, "")
     if population.names:
         yield "names", np.array(population.names, h5py.string_dtype()), ""
 
@@ -76,6 +77,7 @@ def save_population(
             seed=-1 if part.seed is None else part.seed,
             settings=json.dumps(part.settings),
             rejections=json.dumps(rejections),
+            diagnostics=json.dumps(part.diagnostics),
         )
     return count, dict(rejections)
 
@@ -106,16 +108,21 @@ def load_population(path: PathLike) -> Population:
             **columns,
             branches=Branches(**{name: file["branches"][name][()] for name in _BRANCH_UNITS}),
         )
-        parameters, seed = file["parameters"], int(file.attrs["seed"])
+        groups, seed = {g: file.get(g, {}) for g in COLUMN_GROUPS}, int(file.attrs["seed"])
+        arrays: dict[str, Any] = {
+            group: {name: dataset[()] for name, dataset in datasets.items()}
+            for group, datasets in groups.items()
+        }
         return Population(
             jax.device_put(stars),
             file.attrs["family"],
-            {name: dataset[()] for name, dataset in parameters.items()},
-            {name: dataset.attrs["units"] for name, dataset in parameters.items()},
-            tuple(file["names"].asstr()) if "names" in file else (),
-            None if seed < 0 else seed,
-            json.loads(file.attrs["settings"]),
-            json.loads(file.attrs["rejections"]),
+            **arrays,
+            units={name: own[name].attrs["units"] for own in groups.values() for name in own},
+            names=tuple(file["names"].asstr()) if "names" in file else (),
+            seed=None if seed < 0 else seed,
+            settings=json.loads(file.attrs["settings"]),
+            rejections=json.loads(file.attrs["rejections"]),
+            diagnostics=json.loads(file.attrs.get("diagnostics", "{}")),
         )
 
 

@@ -6,7 +6,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from nsml.eos.base import AbstractEOS
+from nsml.eos.mean_field import AbstractMeanFieldModel
 from nsml.eos.tabulate import tabulate
+from nsml.plotting.composition import draw_composition
 from nsml.structure.sequence import StarSequence
 
 _MASS_LABEL = r"Mass [$M_\odot$]"
@@ -14,10 +16,16 @@ _UNSTABLE = {"color": "0.5", "linestyle": "--", "linewidth": 1.2}
 
 
 def plot_eos(eos: AbstractEOS, sequence: StarSequence, title: str = "") -> Figure:
-    """Mass-radius, Lambda-mass and pressure-density, dashed where stars are unstable."""
-    figure = Figure(figsize=(12.5, 4), layout="constrained")
+    """Mass-radius, Lambda-mass and pressure-density, dashed where stars are unstable.
+
+    A mean-field model also gets its composition.
+    """
+    microscopic = isinstance(eos, AbstractMeanFieldModel)
+    figure = Figure(figsize=(11, 8.5) if microscopic else (12.5, 4), layout="constrained")
     figure.suptitle(title, parse_math=False)
-    by_radius, by_mass, matter = figure.subplots(1, 3)
+    by_radius, by_mass, matter, *rest = figure.subplots(*(2, 2) if microscopic else (1, 3)).flat
+    if isinstance(eos, AbstractMeanFieldModel):
+        draw_composition(rest[0], eos, float(sequence.heaviest_star().central_baryon_density))
     stars, rows = jax.device_get(sequence), tabulate(eos)
 
     unstable_from = np.append(0, stars.branches.end[: stars.branches.count])
@@ -37,7 +45,7 @@ def plot_eos(eos: AbstractEOS, sequence: StarSequence, title: str = "") -> Figur
         )
         matter.plot(rows.energy_density[inside], rows.pressure[inside], **style)
     by_radius.plot([], [], label="Unstable", **_UNSTABLE)
-    _mark_first_acausal_star(by_radius, stars)
+    _mark_stars(by_radius, stars)
 
     by_radius.set(xlabel="Radius [km]", ylabel=_MASS_LABEL)
     by_mass.set(xlabel=_MASS_LABEL, ylabel=r"Tidal deformability $\Lambda$", yscale="log")
@@ -53,7 +61,11 @@ def plot_eos(eos: AbstractEOS, sequence: StarSequence, title: str = "") -> Figur
     return figure
 
 
-def _mark_first_acausal_star(axes: Axes, stars: StarSequence) -> None:
+def _mark_stars(axes: Axes, stars: StarSequence) -> None:
     if (acausal := np.flatnonzero(stars.acausal & stars.stable)).size:
         radius, mass = stars.radius[acausal[0]], stars.mass[acausal[0]]
         axes.plot(radius, mass, "kx", label="First acausal centre")
+    if stars.has_hyperons is not None and np.any(stars.has_hyperons & stars.stable):
+        # The star before the first that holds hyperons is centred on their onset.
+        onset = max(int(np.argmax(stars.has_hyperons)) - 1, 0)
+        axes.plot(stars.radius[onset], stars.mass[onset], "ko", label="Hyperons appear")

@@ -11,7 +11,6 @@ from jaxtyping import Bool, Float
 from nsml.eos.base import AbstractEOS
 from nsml.eos.quark import MaxwellHybrid
 from nsml.eos.three_piece import ThreePiecePolytrope
-from nsml.errors import InputError
 from nsml.populations.population import status_reasons
 from nsml.structure.batch import solve_batch
 from nsml.structure.sequence import StarSequence
@@ -144,11 +143,3 @@ FAMILIES = {
         ),
     )
 }
-
-
-def find_family(family: str | Family) -> Family:
-    if isinstance(family, Family):
-        return family
-    if family not in FAMILIES:
-        raise InputError(f"There is no family {family!r}; choose from {', '.join(FAMILIES)}.")
-    return FAMILIES[family]

@@ -14,6 +14,9 @@ from nsml.status import Status
 from nsml.structure.curves import StableCurves
 from nsml.structure.sequence import StarSequence
 
+# The attributes of a `Population` that map names to arrays with one EOS a row.
+COLUMN_GROUPS = ("parameters", "properties", "composition")
+
 
 @dataclass(frozen=True, eq=False)
 class Population:
@@ -23,11 +26,15 @@ class Population:
         stars: Their sequences, one EOS a row.
         family: The name of the prior, or "tables" or "curves" for an imported set.
         parameters: An array for each parameter, one EOS a row.
-        units: The unit of each parameter.
+        units: The unit of each parameter, property and part of the composition.
         names: The EOS's names, in an imported set.
         seed: Of the random draws; None for an imported set.
         settings: Whatever else is needed to make it again. JSON can hold it.
         rejections: How many candidates were left out, by reason.
+        properties: Of a mean-field family: its nuclear matter, one EOS a row.
+        composition: Of such a family: particles per baryon at each `baryon_density`, where
+            each appears (`onset_Lambda` and so on), and the matter's `end_density`.
+        diagnostics: Of such a family: how well its sampler converged. JSON can hold it.
     """
 
     stars: StarSequence
@@ -38,6 +45,9 @@ class Population:
     seed: int | None = None
     settings: dict[str, Any] = field(default_factory=dict)
     rejections: dict[str, int] = field(default_factory=dict)
+    properties: dict[str, np.ndarray] = field(default_factory=dict)
+    composition: dict[str, np.ndarray] = field(default_factory=dict)
+    diagnostics: dict[str, Any] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.stars.max_mass)
@@ -54,13 +64,17 @@ class Population:
 def join(parts: Iterable[Population]) -> Population:
     """One population from consecutive parts of it."""
     parts = list(parts)
+    groups: dict[str, Any] = {
+        group: {
+            name: np.concatenate([getattr(part, group)[name] for part in parts])
+            for name in getattr(parts[0], group)
+        }
+        for group in COLUMN_GROUPS
+    }
     return replace(
         parts[0],
         stars=concatenate([part.stars for part in parts]),
-        parameters={
-            name: np.concatenate([part.parameters[name] for part in parts])
-            for name in parts[0].parameters
-        },
+        **groups,
         names=tuple(name for part in parts for name in part.names),
         rejections=dict(sum((Counter(part.rejections) for part in parts), Counter())),
     )

@@ -76,7 +76,7 @@ def temper(
         power = final_power if rise == final_power - power else power + rise
         weights, peak = _weights(particles.score, rise)
         log_evidence += peak + np.log(weights.mean(axis=1))
-        particles = _resample(particles, weights, count, generator)
+        particles = resample(particles, weights, count, generator)
 
         origin, moved = particles.point, 0.0
         accepted: list[float] = []
@@ -118,7 +118,7 @@ def _largest_rise(score: np.ndarray, most: float, count: int) -> float:
     return float(low)
 
 
-def _resample(
+def resample(
     particles: Particles, weights: np.ndarray, count: int, generator: np.random.Generator
 ) -> Particles:
     """Systematic resampling within each island."""
@@ -128,6 +128,27 @@ def _resample(
     return Particles(*(values[np.arange(ISLANDS)[:, None], rows] for values in particles))
 
 
+def differential_steps(
+    point: Float[np.ndarray, "island particle dimension"],
+    scale: float,
+    generator: np.random.Generator,
+) -> Float[np.ndarray, "island particle dimension"]:
+    """A random step for each particle, along the difference of two others on its island.
+
+    Such steps follow the target's correlations, and their spread of lengths suits curved ridges.
+    """
+    _, count, dimensions = point.shape
+    first, second = point[
+        np.arange(ISLANDS)[:, None], generator.integers(count, size=(2, ISLANDS, count))
+    ]
+    length = scale / np.sqrt(dimensions) * np.exp(generator.normal(0, 0.7, (ISLANDS, count, 1)))
+    return length * (
+        first
+        - second
+        + 1e-3 * point.std(axis=1, keepdims=True) * generator.normal(size=point.shape)
+    )
+
+
 def _sweep(
     evaluate: Evaluate,
     particles: Particles,
@@ -135,24 +156,15 @@ def _sweep(
     scale: float,
     generator: np.random.Generator,
 ) -> tuple[Particles, float]:
-    """One Metropolis step for each particle, along the difference of two others on its island.
-
-    Such steps follow the target's correlations, and their spread of lengths suits curved ridges.
-    """
-    point = particles.point
-    _, count, dimensions = point.shape
-    first, second = point[
-        np.arange(ISLANDS)[:, None], generator.integers(count, size=(2, ISLANDS, count))
-    ]
-    length = scale / np.sqrt(dimensions) * np.exp(generator.normal(0, 0.7, (ISLANDS, count, 1)))
-    step = length * (
-        first
-        - second
-        + 1e-3 * point.std(axis=1, keepdims=True) * generator.normal(size=point.shape)
-    )
-    proposed = Particles(*map(_islands, evaluate((point + step).reshape(-1, dimensions))))
+    """One Metropolis step for each particle."""
+    point = particles.point + differential_steps(particles.point, scale, generator)
+    proposed = Particles(*map(_islands, evaluate(point.reshape(-1, point.shape[-1]))))
     gain = proposed.log_base - particles.log_base + power * (proposed.score - particles.score)
-    accept = gain > -generator.exponential(size=gain.shape)
+    return merge(particles, proposed, gain > -generator.exponential(size=gain.shape))
+
+
+def merge(particles: Particles, proposed: Particles, accept: np.ndarray) -> tuple[Particles, float]:
+    """The particles after their accepted moves, and the share that moved."""
     merged = [values.copy() for values in particles]
     for values, new in zip(merged, proposed, strict=True):
         values[accept] = new[accept]

@@ -101,6 +101,11 @@ class StarSequence(AbstractStars):
             value = jnp.exp(value_at(jnp.log(jnp.where(known, column, 1)), position, **options))
             return jnp.where(found & known[0], value, jnp.nan)
 
+        def flag(column: Array | None) -> Any:
+            if column is None:
+                return None
+            return found & column[interval_of(position, len(column)) + 1]
+
         return Star(
             mass=linear(self.mass),
             radius=linear(self.radius),
@@ -108,11 +113,12 @@ class StarSequence(AbstractStars):
             central_pressure=logarithmic(self.central_pressure),
             central_energy_density=logarithmic(self.central_energy_density, own_side=True),
             central_baryon_density=logarithmic(self.central_baryon_density, own_side=True),
-            acausal=found & self.acausal[interval_of(position, len(self.mass)) + 1],
+            acausal=flag(self.acausal),
             branch=jnp.where(found, branch, -1).astype(jnp.int8),
             status=status,
             baryon_mass=logarithmic(self.baryon_mass),
             moment_of_inertia=logarithmic(self.moment_of_inertia),
+            has_hyperons=flag(self.has_hyperons),
         )
 
 

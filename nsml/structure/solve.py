@@ -1,5 +1,6 @@
 """From one EOS to a star, a star's inside, or the whole sequence of stars."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -7,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from nsml.arrays import as_float, map_leading
+from nsml.arrays import as_float, map_leading, nan_unless
 from nsml.eos.barotrope import Barotrope, Matter
 from nsml.eos.base import AbstractEOS
 from nsml.errors import InputError
@@ -23,6 +24,8 @@ from nsml.units import ATOMIC_MASS_UNIT, SOLAR_MASS_IN_KM
 MAX_RESOLUTION = 32
 # Tables that stop at the speed of light overshoot it by rounding.
 _CAUSAL_LIMIT = 1.001
+# A star of a sequence is centred on the hyperons' onset, to within rounding.
+_PAST_ONSET = 1 + 1e-6
 
 
 def solve_star(
@@ -91,15 +94,18 @@ def check_arguments(eos: AbstractEOS, resolution: int, *, batch: bool = False) -
         raise InputError(f"resolution must be a whole number from 1 to {MAX_RESOLUTION}.")
 
 
-def _stars(barotrope: Barotrope, centre: Matter, surface: Interior, in_range: Array) -> Star:
-    """Global properties. If one star fails they all do, as their branches would be unknown."""
+def _stars(barotrope: Barotrope, centre: Matter, surface: Interior, request: Array) -> Star:
+    """Global properties. If one star fails they all do, as their branches would be unknown.
+
+    `request` is the status of the central pressures that were asked for.
+    """
     radius = jnp.sqrt(surface.u)
     mass = surface.v * radius / SOLAR_MASS_IN_KM
     tidal_deformability = 2 / 3 * love_number(surface.v, surface.z) / surface.v**5
     physical = (mass > 0) & (surface.v < 0.5) & (tidal_deformability > 0)
     status = first_failure(
         barotrope.status,
-        require(in_range, Status.PRESSURE_OUT_OF_RANGE),
+        request,
         require(physical.all(), Status.INTEGRATION_FAILED),
     )
     properties: dict[str, Any] = {
@@ -118,8 +124,10 @@ def _stars(barotrope: Barotrope, centre: Matter, surface: Interior, in_range: Ar
         inertia = radius**3 * surface.phi / (6 + 2 * surface.phi)
         properties["moment_of_inertia"] = inertia / SOLAR_MASS_IN_KM
     solved = status == Status.OK
+    onset = barotrope.hyperon_pressure
     return Star(
-        **jax.tree.map(lambda values: jnp.where(solved, values, jnp.nan), properties),
+        **nan_unless(solved, properties),
+        has_hyperons=None if onset is None else solved & (centre.pressure > onset * _PAST_ONSET),
         acausal=solved & (centre.sound_speed_squared > _CAUSAL_LIMIT),
         branch=jnp.full(mass.shape, -1, jnp.int8),
         status=jnp.full(mass.shape, status),
@@ -140,7 +148,10 @@ def _one_star(
     surface = jax.tree.map(lambda values: values.ravel()[-1], state)
     tops = jax.tree.map(lambda values: values[-1], matter)
     at_centre = jax.tree.map(lambda values: values[-1], tops)
-    return _stars(barotrope, at_centre, surface, in_range), state, tops
+    request = first_failure(
+        barotrope.failure_beyond(pressure), require(in_range, Status.PRESSURE_OUT_OF_RANGE)
+    )
+    return _stars(barotrope, at_centre, surface, request), state, tops
 
 
 @partial(jax.jit, static_argnums=(2, 3))
@@ -166,8 +177,7 @@ def _solve_profile(eos: AbstractEOS, pressure: Array, resolution: int) -> Profil
         jnp.append(tops.energy_density[::-1], surface.energy_density),
         jnp.append(tops.baryon_density[::-1], surface.baryon_density),
     )
-    solved = (jnp.where(star.status == Status.OK, column, jnp.nan) for column in columns)
-    return Profile(*solved, status=star.status)  # type: ignore[misc]
+    return Profile(*nan_unless(star.status == Status.OK, columns), status=star.status)  # type: ignore[misc]
 
 
 @partial(jax.jit, static_argnums=(2, 3))
@@ -187,5 +197,19 @@ def sequence_kernel(
     surface = integrate(fit_panels(edges, matter.pressure), schedule, extras=extras)
 
     centre = jax.tree.map(lambda values: values[:, -len(schedule.panel[0]) :], matter)
-    stars = _stars(barotrope, centre, surface, (low > -jnp.inf) & (low < high))
-    return StarSequence.from_stars(jax.tree.map(lambda values: values.T.ravel(), stars))
+    request = require((low > -jnp.inf) & (low < high), Status.PRESSURE_OUT_OF_RANGE)
+    stars = _stars(barotrope, centre, surface, request)
+    sequence = StarSequence.from_stars(jax.tree.map(lambda values: values.T.ravel(), stars))
+    if barotrope.end_status is None:
+        return sequence
+    # Matter that fails before the maximum mass gives no curve, which could be taken for whole.
+    failure = barotrope.failure_beyond(jnp.exp(high) * (1 + 1e-9))
+    unsettled = (sequence.max_mass_status != Status.OK) & (barotrope.status == Status.OK)
+    return _emptied(sequence, jnp.where(unsettled, failure, 0))
+
+
+def _emptied(sequence: StarSequence, status: Array) -> StarSequence:
+    """No stars and this status, unless it is OK."""
+    empty = jax.tree.map(lambda leaf: {"f": jnp.nan, "b": False}.get(leaf.dtype.kind, -1), sequence)
+    empty = replace(empty, status=status, max_mass_status=status)
+    return jax.tree.map(lambda kept, no: jnp.where(status == Status.OK, kept, no), sequence, empty)

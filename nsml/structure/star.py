@@ -23,6 +23,7 @@ class AbstractStars(eqx.Module):
         baryon_mass: The number of baryons times the atomic mass unit, solar masses.
         moment_of_inertia: In slow rotation, solar masses times km^2. This and the baryon mass
             are None unless the stars were solved with `extras=True`.
+        has_hyperons: Whether the star holds hyperons. None if the EOS has no composition.
     """
 
     mass: Property
@@ -36,6 +37,7 @@ class AbstractStars(eqx.Module):
     status: Int[Array, "..."]
     baryon_mass: Property | None
     moment_of_inertia: Property | None
+    has_hyperons: Bool[Array, "..."] | None = eqx.field(default=None, kw_only=True)
 
     @property
     def compactness(self) -> Property:

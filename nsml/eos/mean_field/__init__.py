@@ -1,6 +1,11 @@
 """Relativistic mean-field matter: models, beta equilibrium and nuclear-matter properties."""
 
-from nsml.eos.mean_field.equilibrium import DEFAULT_DENSITY, Matter, Rows, beta_equilibrium
+from nsml.eos.mean_field.equilibrium import (
+    DEFAULT_DENSITY,
+    MatterRows,
+    UniformMatter,
+    beta_equilibrium,
+)
 from nsml.eos.mean_field.hyperons import HYPERON_SETS, Hyperons
 from nsml.eos.mean_field.matching import (
     ddb_from_saturation,
@@ -14,7 +19,6 @@ from nsml.eos.mean_field.nuclear_matter import (
     neutron_matter_pressure,
     saturation_properties,
 )
-from nsml.eos.mean_field.status import MatterStatus
 
 __all__ = [
     "DEFAULT_DENSITY",
@@ -24,11 +28,10 @@ __all__ = [
     "DD2Model",
     "DDBModel",
     "Hyperons",
-    "Matter",
-    "MatterStatus",
+    "MatterRows",
     "NonlinearModel",
-    "Rows",
     "Saturation",
+    "UniformMatter",
     "beta_equilibrium",
     "ddb_from_saturation",
     "hyperons_from_potentials",

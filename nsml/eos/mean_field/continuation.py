@@ -11,9 +11,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from nsml.arrays import nan_unless
 from nsml.eos.mean_field.medium import Medium, MediumAt
-from nsml.eos.mean_field.roots import Scalar, Vector, nan_unless, newton
-from nsml.eos.mean_field.status import MatterStatus, first_failure
+from nsml.eos.mean_field.roots import Vector, newton
+from nsml.eos.phases import Scalar
+from nsml.status import Status, first_failure, require
 
 # fm^-1, in the cube root of the density. Wider gaps in a grid are crossed in several strides.
 _LONGEST_STRIDE = 0.025
@@ -31,7 +33,7 @@ class _Point(NamedTuple):
 def follow(
     medium_at: MediumAt, guess: Callable[[Medium], Vector], density: Float[Array, " row"]
 ) -> tuple[Vector, Int[Array, " row"]]:
-    """The unknowns and a `MatterStatus` at rising densities; after a failure, NaN and its cause.
+    """The unknowns and a `Status` at rising densities; after a failure, NaN and its cause.
 
     Nothing here may be differentiated: pass constants.
     """
@@ -44,16 +46,14 @@ def follow(
             medium.equations, {i: point.x[i] + step * point.slope[i] for i in point.x}
         )
         status = first_failure(
-            {
-                MatterStatus.NO_CONVERGENCE: ~found,
-                MatterStatus.VANISHING_MASS: ~medium.has_positive_masses(x),
-            }
+            point.status,
+            require(found, Status.NO_FIELD_SOLUTION),
+            require(medium.has_positive_masses(x), Status.VANISHING_EFFECTIVE_MASS),
         )
-        status = jnp.where(point.status == MatterStatus.OK, status, point.status)
         # Over a very short stride the difference would be rounding error, or the guess's error.
         slope = {i: jnp.where(step > 1e-6, (x[i] - point.x[i]) / step, point.slope[i]) for i in x}
         # With NaN, a model that has failed costs the rest of its batch no more iterations.
-        return _Point(position, nan_unless(status == MatterStatus.OK, x), slope, status)
+        return _Point(position, nan_unless(status == Status.OK, x), slope, status)
 
     def to_row(point: _Point, target: Scalar) -> tuple[_Point, tuple[Vector, Array]]:
         count = jnp.nan_to_num((target - point.position) / _LONGEST_STRIDE, posinf=0)
@@ -63,6 +63,6 @@ def follow(
 
     start = jnp.minimum(density[0], _DENSEST_START)
     x = guess(medium_at(start))
-    point = _Point(jnp.cbrt(start), x, jax.tree.map(jnp.zeros_like, x), first_failure({}))
+    point = _Point(jnp.cbrt(start), x, jax.tree.map(jnp.zeros_like, x), jnp.int8(Status.OK))
     _, rows = jax.lax.scan(to_row, point, jnp.cbrt(jnp.append(start, density)))
     return jax.tree.map(lambda column: column[1:], rows)

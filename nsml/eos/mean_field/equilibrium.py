@@ -10,7 +10,7 @@ import numpy as np
 from jax.lax import stop_gradient
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from nsml.arrays import is_traced
+from nsml.arrays import is_traced, nan_unless
 from nsml.eos.mean_field.continuation import follow
 from nsml.eos.mean_field.guess import beta_guess
 from nsml.eos.mean_field.hyperons import HYPERON_SETS, HYPERONS
@@ -20,28 +20,27 @@ from nsml.eos.mean_field.nuclear_matter import nucleon, reference_density
 from nsml.eos.mean_field.parameters import as_parameter
 from nsml.eos.mean_field.roots import (
     Equations,
-    Scalar,
     Vector,
     differentiable_if,
     implicit,
-    nan_unless,
     newton,
 )
-from nsml.eos.mean_field.status import MatterStatus, first_failure
+from nsml.eos.phases import Scalar
 from nsml.errors import InputError
+from nsml.status import Status, first_failure, require
 from nsml.units import ELECTRON_MASS, MUON_MASS
 
 # fm^-3. With the onsets inserted, cubic Hermite curves through these rows give stars to 1e-4.
 DEFAULT_DENSITY = np.geomspace(0.04, 1.6, 64)
 DEFAULT_DENSITY.flags.writeable = False
 
-# fm^-3. Below nuclear saturation, unstable matter is a crust's to replace; above, it is a failure.
+# fm^-3. Below nuclear saturation, unstable matter is cut out of the crust; above, it is a failure.
 _DENSEST_CRUST = 0.15
 
 Column = Float[Array, " row"]
 
 
-class Rows(eqx.Module):
+class MatterRows(eqx.Module):
     """Matter at a list of densities. Where `status` is not OK, the values are NaN.
 
     Attributes:
@@ -53,7 +52,7 @@ class Rows(eqx.Module):
         effective_masses: The baryons' Dirac masses, MeV.
         fields: "sigma", "omega", "rho" and, with hyperons, "phi", each times the nucleon's
             coupling (the omega's for the phi), MeV.
-        status: A `MatterStatus` for each row.
+        status: A `Status` for each row.
     """
 
     density: Column
@@ -69,27 +68,29 @@ class Rows(eqx.Module):
 
     @property
     def valid(self) -> Bool[Array, " row"]:
-        return self.status == MatterStatus.OK
+        return self.status == Status.OK
 
 
-class Matter(eqx.Module):
+class UniformMatter(eqx.Module):
     """Beta-equilibrated matter of one model.
 
-    The valid rows are the unbroken run `start:stop`, along which the pressure is positive and
-    rises. The rows on either side carry the status that cut them off.
+    Along the valid rows the pressure is positive and rises. They are the unbroken run
+    `start:stop`, and any rows that precede a patch of unstable dilute matter. The other rows
+    carry the status that cut them off.
 
     Attributes:
         rows: Matter on the density grid.
         onsets: Matter exactly where each of `onset_species` first appears, as rows that can be
             inserted among the others. They are not sorted by density.
         onset_species: "mu", then the hyperons. Static.
-        start: The first row past any unstable matter below 0.15 fm^-3.
+        start: The first row past any unstable patch below 0.15 fm^-3, which lasts until the
+            pressure is higher than ever before.
         stop: One past the last valid row; it equals `start` if there is none.
         status: Why the valid rows end; OK if they reach the end of the grid.
     """
 
-    rows: Rows
-    onsets: Rows
+    rows: MatterRows
+    onsets: MatterRows
     onset_species: tuple[str, ...] = eqx.field(static=True)
     start: Int[Array, ""]
     stop: Int[Array, ""]
@@ -100,10 +101,23 @@ class Matter(eqx.Module):
         """fm^-3, by particle; NaN unless it is absent at `start` and present before `stop`."""
         return {name: self.onsets.density[..., i] for i, name in enumerate(self.onset_species)}
 
+    @property
+    def hyperon_pressure(self) -> Scalar:
+        """MeV/fm^3, above which there are hyperons; infinite if the valid rows hold none."""
+        lowest = jnp.full(self.start.shape, jnp.inf)
+        for i, name in enumerate(self.onset_species):
+            if name in HYPERONS:
+                # The rows count too, as a hyperon that is there from the first has no onset.
+                present = jnp.where(self.rows.fractions[name] > 0, self.rows.pressure, jnp.inf)
+                lowest = jnp.fmin(
+                    jnp.minimum(lowest, present.min(-1)), self.onsets.pressure[..., i]
+                )
+        return lowest
+
 
 def beta_equilibrium(
     model: AbstractMeanFieldModel, density: Float[ArrayLike, " row"] = DEFAULT_DENSITY
-) -> Matter:
+) -> UniformMatter:
     """Solve one model's matter on a rising grid of baryon densities (fm^-3)."""
     require_one_model(model)
     grid = as_parameter("density", density, positive=True)
@@ -202,16 +216,16 @@ def _describe(
     excluded: Vector,
     root: Vector,
     search: Int[Array, ""],
-) -> Rows:
+) -> MatterRows:
     """The row at a root, with no values masked; `search` is the status of the search for it."""
-    x, found = dict(root), search == MatterStatus.OK
+    x, found = dict(root), search == Status.OK
     model, reference, density = differentiable_if(found, (model, reference, x.pop("density")))
     x = implicit(_row_equations, (model, reference, excluded, density), x)
     medium_at = partial(_medium, model, reference, excluded)
     medium = medium_at(density)
     pressure, mu = medium.pressure(x), medium.chemical_potential(x)
     mu_slope = density_derivative(Medium.chemical_potential, medium_at, density, x)
-    return Rows(
+    return MatterRows(
         density=density,
         pressure=pressure,
         energy_density=mu * density - pressure,
@@ -224,43 +238,43 @@ def _describe(
         },
         fields={name: x[name] for name in x if name not in ("baryon", "electron")},
         status=first_failure(
-            {
-                MatterStatus.INVALID_COUPLINGS: ~model.is_valid(),
-                MatterStatus.NO_SATURATION: jnp.isnan(reference),
-                MatterStatus.VANISHING_MASS: search == MatterStatus.VANISHING_MASS,
-                MatterStatus.NO_CONVERGENCE: ~found,
-                MatterStatus.UNSTABLE: ~((mu_slope > 0) & (pressure > 0) & medium.is_minimum(x)),
-            }
+            require(model.is_valid(), Status.INVALID_COUPLINGS),
+            require(~jnp.isnan(reference), Status.NO_SATURATION),
+            search,
+            require((mu_slope > 0) & (pressure > 0) & medium.is_minimum(x), Status.UNSTABLE_MATTER),
         ),
     )
 
 
-def _valid_range(rows: Rows, lost_onset: Bool[Array, " row"]) -> tuple[Array, Array, Array]:
+def _valid_range(rows: MatterRows, lost_onset: Bool[Array, " row"]) -> tuple[Array, Array, Array]:
     """`start` and `stop` of the valid rows, and each row's status given them."""
     # A fall from one row to the next reveals an unstable stretch that lies between them.
-    rises = (jnp.diff(rows.pressure) > 0) & (jnp.diff(rows.chemical_potential) > 0)
-    falls = jnp.concatenate([jnp.array([False]), rows.valid[:-1] & ~rises])
-    between = first_failure({MatterStatus.UNSTABLE: falls, MatterStatus.NO_CONVERGENCE: lost_onset})
-    status = jnp.where(rows.valid, between, rows.status)
+    highest = jax.lax.cummax(jnp.where(rows.valid, stop_gradient(rows.pressure), 0))
+    falls = (rows.pressure[1:] <= highest[:-1]) | (
+        rows.valid[:-1] & (jnp.diff(rows.chemical_potential) <= 0)
+    )
+    status = first_failure(
+        rows.status,
+        require(jnp.append(True, ~falls), Status.UNSTABLE_MATTER),
+        require(~lost_onset, Status.NO_FIELD_SOLUTION),
+    )
 
     index, size = jnp.arange(status.size), status.size
-    crust = (status == MatterStatus.UNSTABLE) & (rows.density < _DENSEST_CRUST)
+    crust = (status == Status.UNSTABLE_MATTER) & (rows.density < _DENSEST_CRUST)
     # The last row is never skipped, so that a grid with no valid row still ends with a cause.
     start = jnp.minimum(jnp.max(jnp.where(crust, index + 1, 0)), size - 1)
-    stop = jnp.min(jnp.where((index >= start) & (status != MatterStatus.OK), index, size))
-    status = first_failure({MatterStatus.UNSTABLE: index < start}) + jnp.where(
-        index >= stop, status[jnp.minimum(stop, size - 1)], 0
-    )
+    stop = jnp.min(jnp.where((index >= start) & (status != Status.OK), index, size))
+    status = jnp.where((index < stop) & (start < stop), status, status[jnp.minimum(stop, size - 1)])
     return start, stop, status
 
 
-def _with_status(rows: Rows, status: Int[Array, " row"]) -> Rows:
-    masked = nan_unless(status == MatterStatus.OK, rows)
+def _with_status(rows: MatterRows, status: Int[Array, " row"]) -> MatterRows:
+    masked = nan_unless(status == Status.OK, rows)
     return eqx.tree_at(lambda r: r.status, masked, status)
 
 
 @jax.jit
-def _beta_equilibrium(model: AbstractMeanFieldModel, density: Column) -> Matter:
+def _beta_equilibrium(model: AbstractMeanFieldModel, density: Column) -> UniformMatter:
     reference, names, size = reference_density(model), _onset_species(model), density.size
 
     grid, grid_status = _solve_rows(model, reference, density)
@@ -274,7 +288,7 @@ def _beta_equilibrium(model: AbstractMeanFieldModel, density: Column) -> Matter:
     joined = jax.tree.map(
         lambda *parts: jnp.concatenate(parts),
         (dict.fromkeys(names, jnp.zeros(size)), grid, grid_status),
-        (excluded, onset, first_failure({MatterStatus.NO_CONVERGENCE: ~onset_found})),
+        (excluded, onset, require(onset_found, Status.NO_FIELD_SOLUTION)),
     )
     described = jax.vmap(_describe, (None, None, 0, 0, 0))(model, reference, *joined)
     rows = jax.tree.map(lambda column: column[:size], described)
@@ -283,9 +297,9 @@ def _beta_equilibrium(model: AbstractMeanFieldModel, density: Column) -> Matter:
     lost = (above[:, None] == jnp.arange(size)) & ((above > 0) & ~onset_found)[:, None]
     start, stop, status = _valid_range(rows, lost.any(axis=0))
     reached = (above > start) & (above < stop)
-    return Matter(
+    return UniformMatter(
         rows=eqx.tree_at(lambda r: r.density, _with_status(rows, status), density),
-        onsets=_with_status(onsets, first_failure({MatterStatus.NO_ONSET: ~reached})),
+        onsets=_with_status(onsets, require(reached, Status.NO_ONSET)),
         onset_species=names,
         start=start,
         stop=stop,

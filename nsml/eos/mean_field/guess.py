@@ -3,7 +3,8 @@
 import jax.numpy as jnp
 
 from nsml.eos.mean_field.medium import Medium, fermi_momentum, meson_derivatives
-from nsml.eos.mean_field.roots import Scalar, Vector
+from nsml.eos.mean_field.roots import Vector
+from nsml.eos.phases import Scalar
 
 
 def nucleonic_guess(

@@ -23,8 +23,8 @@ from nsml.eos.mean_field.nuclear_matter import (
     symmetric_medium,
 )
 from nsml.eos.mean_field.parameters import as_parameter
-from nsml.eos.mean_field.status import MatterStatus
 from nsml.errors import InputError
+from nsml.status import Status
 from nsml.units import HBAR_C
 
 Value = Float[ArrayLike, "*batch"]
@@ -178,7 +178,7 @@ def hyperons_from_potentials(
     template = Hyperons(species, potentials, **vector_ratios)
     s, w, rearrangement = _saturated_fields(model)
     if not is_traced(s) and jnp.isnan(s):
-        raise InputError(f"Hyperon potentials are undefined: {MatterStatus.NO_SATURATION.message}.")
+        raise InputError(f"Hyperon potentials are undefined. {Status.NO_SATURATION.message}")
     sigma = {
         name: (template.omega[name] * w + rearrangement - depth) / s
         for name, depth in template.sigma.items()

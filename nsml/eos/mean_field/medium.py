@@ -15,7 +15,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
 from nsml.eos.mean_field.models import AbstractMeanFieldModel, Mesons
-from nsml.eos.mean_field.roots import Equations, Scalar, Solve, Vector, factorise
+from nsml.eos.mean_field.roots import Equations, Solve, Vector, factorise
+from nsml.eos.phases import Scalar
 from nsml.units import HBAR_C
 
 # The pressure is convex in all but sigma, so with sigma last the elimination needs no pivoting.

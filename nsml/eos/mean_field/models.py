@@ -9,10 +9,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from nsml.arrays import broadcast_together
+from nsml.eos.barotrope import Barotrope
+from nsml.eos.base import AbstractEOS
 from nsml.eos.mean_field.hyperons import Hyperons
 from nsml.eos.mean_field.parameters import as_parameter
-from nsml.eos.mean_field.roots import Scalar
+from nsml.eos.phases import Scalar
 from nsml.errors import InputError
 from nsml.units import HBAR_C, PHI_MESON_MASS
 
@@ -40,8 +41,8 @@ def _must_be_positive(name: str) -> bool:
     return name.endswith(("_coupling", "_mass", "_density"))
 
 
-class AbstractMeanFieldModel(eqx.Module):
-    """What every mean-field model has. All leaves are float64 arrays of one batch shape.
+class AbstractMeanFieldModel(AbstractEOS):
+    """A mean-field model; as an EOS, its matter in beta equilibrium under a crust.
 
     Attributes:
         sigma_coupling, omega_coupling, rho_coupling: The nucleon's dimensionless couplings, at the
@@ -71,12 +72,18 @@ class AbstractMeanFieldModel(eqx.Module):
         }
         if self.hyperons:
             fields["hyperons"] = self.hyperons
-        for name, value in broadcast_together(**fields).items():
-            setattr(self, name, value)
+        self._set_parameters(**fields)
 
-    @property
-    def batch_shape(self) -> tuple[int, ...]:
-        return jnp.shape(self.sigma_coupling)
+    def in_standard_shape(self) -> AbstractEOS:
+        """The solved matter, so that its solver compiles once for every use of the EOS."""
+        # Imported here because the solver of the matter is written in terms of these classes.
+        from nsml.eos.mean_field.equilibrium import beta_equilibrium
+        from nsml.eos.mean_field.stellar import StellarMatter
+
+        return StellarMatter(beta_equilibrium(self))
+
+    def barotrope(self) -> Barotrope:
+        return self.in_standard_shape().barotrope()
 
     def parameters(self) -> dict[str, Parameter]:
         """Every field but `hyperons`, by name."""

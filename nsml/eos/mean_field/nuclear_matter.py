@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax.lax import stop_gradient
 from jaxtyping import Array, ArrayLike, Float, Int
 
+from nsml.arrays import nan_unless
 from nsml.eos.mean_field.guess import nucleonic_guess
 from nsml.eos.mean_field.medium import (
     Medium,
@@ -26,14 +27,13 @@ from nsml.eos.mean_field.models import (
 from nsml.eos.mean_field.parameters import as_parameter
 from nsml.eos.mean_field.roots import (
     Equations,
-    Scalar,
     Vector,
     differentiable_if,
     implicit,
-    nan_unless,
     newton,
 )
-from nsml.eos.mean_field.status import MatterStatus, first_failure
+from nsml.eos.phases import Scalar
+from nsml.status import Status, first_failure, require
 
 _SATURATION_GUESS = 0.16  # fm^-3
 
@@ -47,7 +47,7 @@ class Saturation(eqx.Module):
         incompressibility, skewness: K and Q, MeV.
         effective_mass: The Dirac mass m*, as a fraction of the nucleon's.
         symmetry_energy, symmetry_slope, symmetry_curvature: J, L and Ksym, MeV.
-        status: A `MatterStatus`.
+        status: A `Status`.
     """
 
     density: Scalar
@@ -133,12 +133,10 @@ def saturation_properties(model: AbstractMeanFieldModel) -> Saturation:
 def _saturation_properties(model: AbstractMeanFieldModel) -> Saturation:
     reference, n0, root = saturation_point(model)
     status = first_failure(
-        {
-            MatterStatus.INVALID_COUPLINGS: ~model.is_valid(),
-            MatterStatus.NO_SATURATION: jnp.isnan(n0),
-        }
+        require(model.is_valid(), Status.INVALID_COUPLINGS),
+        require(~jnp.isnan(n0), Status.NO_SATURATION),
     )
-    model = differentiable_if(status == MatterStatus.OK, model)
+    model = differentiable_if(status == Status.OK, model)
 
     def solution(n: Scalar) -> Vector:
         # Only evaluated at n0, but with the derivatives of the solution at any density.
@@ -166,7 +164,7 @@ def _saturation_properties(model: AbstractMeanFieldModel) -> Saturation:
         "symmetry_slope": slope,
         "symmetry_curvature": curvature,
     }
-    return Saturation(**nan_unless(status == MatterStatus.OK, values), status=status)
+    return Saturation(**nan_unless(status == Status.OK, values), status=status)
 
 
 def nucleon(model: AbstractMeanFieldModel, isospin: float) -> Species:

@@ -10,9 +10,10 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool
 
-Scalar = Float[Array, ""]
+from nsml.eos.phases import Scalar
+
 Vector = dict[str, Scalar]
 Solve = Callable[[Vector], Vector]
 # From the unknowns to the residual and the solver of its Jacobian's linear system.
@@ -100,8 +101,3 @@ def _implicit_jvp(
 def differentiable_if(condition: Bool[Array, ""], tree: Tree) -> Tree:
     """`tree`, held constant unless `condition`, so that a failure sends it no NaN cotangent."""
     return jax.tree.map(lambda x: jnp.where(condition, x, jax.lax.stop_gradient(x)), tree)
-
-
-def nan_unless(condition: Bool[Array, "..."], tree: Tree) -> Tree:
-    """`tree` with NaN, of zero derivative, wherever `condition` is false."""
-    return jax.tree.map(lambda x: jnp.where(condition, x, jnp.nan), tree)

@@ -7,6 +7,8 @@ import numpy as np
 
 from nsml.arrays import stack, take
 from nsml.eos import mean_field as mf
+from nsml.eos.mean_field.stellar import StellarMatter
+from nsml.structure.solve import solve_sequence
 
 BATCH = 64
 
@@ -29,6 +31,14 @@ def _padded(function):
 solve = _padded(mf.beta_equilibrium)
 saturation = _padded(lambda model, _: mf.saturation_properties(model))
 neutron_pressure = _padded(mf.neutron_matter_pressure)
+_sequences = quick_jit(jax.vmap(lambda matter: solve_sequence(StellarMatter(matter))))
+
+
+def sequences(models):
+    """The stars from the matter of `solve`, so that models of every class share their solver."""
+    matter = solve(models)
+    (size,) = matter.status.shape
+    return take(_sequences(take(matter, np.arange(BATCH) % size)), np.arange(size))
 
 
 def first(tree):

@@ -8,8 +8,8 @@ import pytest
 from nsml import units
 from nsml.arrays import stack
 from nsml.eos import mean_field as mf
-from nsml.eos.mean_field import MatterStatus
 from nsml.errors import InputError
+from nsml.status import Status
 from tests.eos.mean_field import oracle
 from tests.eos.mean_field.support import first, random_models, saturation, solve
 
@@ -48,7 +48,7 @@ def test_every_row_and_onset_solves_the_equations(family, species):
     else:
         reference = models.reference_density if family == "dd2" else np.ones(models.batch_shape)
     assert matter.rows.valid.mean() > 0.9
-    assert not (matter.status == MatterStatus.NO_CONVERGENCE).any()
+    assert not (matter.status == Status.NO_FIELD_SOLUTION).any()
     assert matter.onsets.valid.any(axis=0).all()
 
     for rows in (matter.rows, matter.onsets):
@@ -127,18 +127,22 @@ def check_range(matter, status):
     return matter.rows.density[inside]
 
 
-def test_unstable_dilute_matter_moves_the_start():
+def test_unstable_dilute_matter_is_cut_out():
     matter = first(solve([mf.named_model("FSU2R")]))
-    assert 0.05 < check_range(matter, MatterStatus.OK)[0] < 0.07
-    assert (matter.rows.status[: matter.start] == MatterStatus.UNSTABLE).all()
+    rows, patch = matter.rows, np.flatnonzero(~matter.rows.valid)
+    assert (matter.status, matter.stop) == (Status.OK, ROWS)
+    np.testing.assert_array_equal(patch, np.arange(patch[0], matter.start))
+    assert 0.045 < rows.density[patch[0]] < rows.density[matter.start] < 0.07
+    assert (rows.status[patch] == Status.UNSTABLE_MATTER).all()
+    assert (np.diff(rows.pressure[rows.valid]) > 0).all()
 
 
 def test_vanishing_mass_ends_the_range():
     matter = first(solve([mf.named_model("NL3", "octet")]))
-    assert 0.7 < check_range(matter, MatterStatus.VANISHING_MASS)[-1] < 1
+    assert 0.7 < check_range(matter, Status.VANISHING_EFFECTIVE_MASS)[-1] < 1
     before, last = matter.rows.effective_masses["n"][matter.stop - 2 : matter.stop]
     assert 0 < last < before - last
-    assert (matter.onsets.status[~matter.onsets.valid] == MatterStatus.NO_ONSET).all()
+    assert (matter.onsets.status[~matter.onsets.valid] == Status.NO_ONSET).all()
 
 
 def test_unstable_dense_matter_ends_the_range():
@@ -146,25 +150,25 @@ def test_unstable_dense_matter_ends_the_range():
     sigma = {"Lambda": 0.6, "Sigma": 0.4, "Xi": 0.32}
     hyperons = mf.Hyperons("octet", sigma, omega={"Lambda": 0.3}, phi={"Lambda": 0})
     matter = first(solve([mf.named_model("GM1").with_hyperons(hyperons)]))
-    end = check_range(matter, MatterStatus.UNSTABLE)[-1]
+    end = check_range(matter, Status.UNSTABLE_MATTER)[-1]
     assert matter.onset_density["Lambda"] < end < 0.25
 
 
 def test_matter_unstable_at_saturation_has_no_rows():
     model = dataclasses.replace(mf.named_model("DDBm", "lambda-xi"), rho_decay=1.3)
-    assert check_range(first(solve([model])), MatterStatus.UNSTABLE).size == 0
+    assert check_range(first(solve([model])), Status.UNSTABLE_MATTER).size == 0
 
 
 def test_runaway_sigma_field_does_not_converge():
     model = dataclasses.replace(mf.named_model("NL3"), sigma_quartic=-0.005)
     matter = first(solve([model], np.linspace(0.5, 1, ROWS)))
-    assert matter.status == MatterStatus.NO_CONVERGENCE
+    assert matter.status == Status.NO_FIELD_SOLUTION
     assert np.isnan(matter.rows.pressure).all()
 
 
 def test_ddb_model_without_saturation_has_no_rows():
     model = dataclasses.replace(mf.named_model("DDBm", "lambda-xi"), sigma_coupling=6.5)
-    assert check_range(first(solve([model])), MatterStatus.NO_SATURATION).size == 0
+    assert check_range(first(solve([model])), Status.NO_SATURATION).size == 0
 
 
 @pytest.mark.parametrize("coupling", [np.nan, np.inf, 0.0, -10.0])
@@ -172,7 +176,7 @@ def test_invalid_couplings_leave_their_neighbours_alone(coupling):
     good = mf.named_model("GM1", "octet")
     bad = eqx.tree_at(lambda model: model.rho_coupling, good, np.float64(coupling))
     matter = solve([bad, good])
-    assert check_range(first(matter), MatterStatus.INVALID_COUPLINGS).size == 0
+    assert check_range(first(matter), Status.INVALID_COUPLINGS).size == 0
     np.testing.assert_array_equal(matter.rows.pressure[1], solve([good]).rows.pressure[0])
 
 

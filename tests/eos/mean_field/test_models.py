@@ -4,6 +4,7 @@ import pytest
 
 from nsml.eos import mean_field as mf
 from nsml.errors import InputError
+from nsml.status import Status
 
 COUPLINGS = {"sigma_coupling": 9, "omega_coupling": 11, "rho_coupling": 12}
 SIGMA = {"Lambda": 0.61, "Xi": 0.32}
@@ -32,7 +33,7 @@ def test_names_ignore_case():
 
 
 def test_every_status_has_its_own_message():
-    assert len({status.message for status in mf.MatterStatus}) == len(mf.MatterStatus)
+    assert len({status.message for status in Status}) == len(Status)
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import pytest
 
 from nsml.eos import mean_field as mf
 from nsml.errors import InputError
+from nsml.status import Status
 from tests.eos.mean_field import oracle
 from tests.eos.mean_field.support import (
     FROM_SATURATION,
@@ -106,7 +107,7 @@ def test_jacobians_to_and_from_the_couplings_are_inverses(family):
 def test_failure_to_saturate_is_reported():
     unbound = dataclasses.replace(mf.named_model("GM1"), sigma_coupling=6.5)
     found = first(saturation([unbound]))
-    assert found.status == mf.MatterStatus.NO_SATURATION
+    assert found.status == Status.NO_SATURATION
     assert np.isnan(jax.tree.leaves(dataclasses.replace(found, status=None))).all()
     with pytest.raises(InputError, match="no minimum"):
         mf.hyperons_from_potentials(unbound, "lambda-xi", {"Lambda": -28, "Xi": -18})
@@ -117,7 +118,7 @@ def test_impossible_properties_raise_or_are_flagged():
     with pytest.raises(InputError, match="No real rho coupling"):
         mf.nonlinear_from_saturation(**properties)
     model = quick_jit(mf.nonlinear_from_saturation)(**properties)
-    assert saturation([model]).status == mf.MatterStatus.INVALID_COUPLINGS
+    assert saturation([model]).status == Status.INVALID_COUPLINGS
     assert np.isnan(neutron_pressure([model], np.full(4, 0.1))).all()
 
 

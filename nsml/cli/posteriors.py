@@ -1,0 +1,35 @@
+"""`python -m nsml.cli.posteriors`: draw the samples that come with the package again."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from nsml.cli.options import Seed
+from nsml.cli.output import progress_bars
+from nsml.io.files import atomic_path
+from nsml.populations.calibration import calibration
+from nsml.populations.posterior import sample_posterior
+from nsml.populations.shipped import FOLDER, SHIPPED_SIZES, write_posterior
+
+
+def regenerate(
+    families: Annotated[list[str] | None, typer.Argument(help="Default: all four.")] = None,
+    folder: Annotated[Path, typer.Option(help="Where to write; default: the package.")] = FOLDER,
+    seed: Seed = 0,
+) -> None:
+    """Sample the default posteriors, and replace their files."""
+    for default in [calibration(name) for name in families or SHIPPED_SIZES]:
+        with progress_bars() as progress:
+            size = SHIPPED_SIZES[default.name]
+            posterior = sample_posterior(default, size, seed=seed, progress=progress)
+        if problems := posterior.diagnostics["problems"]:
+            raise SystemExit(f"Error: {default.name} has not converged: {'; '.join(problems)}.")
+        path = folder / f"{default.name}.npz"
+        with atomic_path(path, overwrite=True) as partial, open(partial, "wb") as file:
+            write_posterior(file, default, posterior)
+        print(f"Wrote {size} samples to {path}.")
+
+
+if __name__ == "__main__":
+    typer.run(regenerate)

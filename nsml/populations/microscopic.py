@@ -1,0 +1,75 @@
+"""The stars, the composition and the nuclear matter of a batch of mean-field models."""
+
+from collections.abc import Mapping, Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from nsml.chunks import map_in_chunks
+from nsml.eos.mean_field import (
+    AbstractMeanFieldModel,
+    Saturation,
+    beta_equilibrium,
+    neutron_matter_pressure,
+    saturation_properties,
+)
+from nsml.eos.mean_field.stellar import StellarMatter
+from nsml.populations.calibration import SATURATION_UNITS, Calibration
+from nsml.populations.population import Population
+from nsml.structure.sequence import StarSequence
+from nsml.structure.solve import sequence_kernel
+
+# fm^-3. A stand-in: the hyperon paper does not say where it tests that the pressure rises.
+_RISING_DENSITIES = np.arange(1, 17) / 100
+
+
+def _stars_and_composition(model: AbstractMeanFieldModel) -> tuple[StarSequence, dict[str, Array]]:
+    matter = beta_equilibrium(model)
+    rows = {"baryon_density": matter.rows.density, **matter.rows.fractions}
+    # Single precision halves the largest part of a file, and is far finer than the grid.
+    composition = {name: values.astype(jnp.float32) for name, values in rows.items()}
+    composition |= {f"onset_{name}": density for name, density in matter.onset_density.items()}
+    composition["end_density"] = matter.rows.density[matter.stop - 1]
+    return sequence_kernel(StellarMatter(matter), (None, None), 1, False), composition
+
+
+def solve_models(models: AbstractMeanFieldModel) -> tuple[StarSequence, dict[str, Array]]:
+    """The sequences, and the composition on the grid of densities, from one solve of the matter."""
+    return map_in_chunks(_stars_and_composition, models)
+
+
+def _nuclear_matter(model: AbstractMeanFieldModel, density: Array) -> tuple[Saturation, Array]:
+    return saturation_properties(model), neutron_matter_pressure(model, density)
+
+
+def nuclear_matter(
+    models: AbstractMeanFieldModel, densities: Sequence[float]
+) -> tuple[Saturation, Float[np.ndarray, "eos density"], np.ndarray]:
+    """Saturation, the neutron matter's pressure at densities in fm^-3, and whether it rises."""
+    grid, index = np.unique(np.append(_RISING_DENSITIES, densities), return_inverse=True)
+    saturation, pressure = jax.device_get(map_in_chunks(_nuclear_matter, models, grid))
+    tested, wanted = np.split(pressure[:, index], [len(_RISING_DENSITIES)], axis=1)
+    return saturation, wanted, np.all(np.diff(tested) > 0, axis=1)
+
+
+def population_of(calibration: Calibration, parameters: Mapping[str, np.ndarray]) -> Population:
+    """The models with these couplings, solved."""
+    stars, composition = solve_models(calibration.build(**parameters))
+    densities = list(calibration.neutron_pressure)
+    saturation, pressure, _ = nuclear_matter(calibration.nucleonic(**parameters), densities)
+    pressures = {f"neutron_pressure_{n}": pressure[:, i] for i, n in enumerate(densities)}
+    units = {
+        name: "fm^-3" if name.startswith("onset_") or name.endswith("_density") else "1"
+        for name in (*parameters, *composition)
+    }
+    return Population(
+        stars,
+        calibration.name,
+        dict(parameters),
+        units | SATURATION_UNITS | dict.fromkeys(pressures, "MeV/fm^3"),
+        settings=calibration.settings,
+        properties={name: getattr(saturation, name) for name in SATURATION_UNITS} | pressures,
+        composition=jax.device_get(composition),
+    )
