@@ -8,9 +8,13 @@ import jax
 import typer
 
 from nsml.cli.detect import detect
+from nsml.cli.evaluate import evaluate
 from nsml.cli.export import export
 from nsml.cli.generate import generate
+from nsml.cli.mock import mock
+from nsml.cli.reproduce import reproduce
 from nsml.cli.solve import list_names, solve
+from nsml.cli.train import train
 from nsml.errors import InputError
 from nsml.io.cache import cache_folder
 
@@ -20,9 +24,10 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
-for command in (solve, generate, detect, export):
+for command in (solve, generate, mock, train, evaluate, detect, export):
     app.command()(command)
 app.command("list")(list_names)
+app.add_typer(reproduce, name="reproduce")
 
 
 def main() -> None:

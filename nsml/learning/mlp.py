@@ -19,6 +19,7 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "gelu": jax.nn.gelu,
     "silu": jax.nn.silu,
     "sigmoid": jax.nn.sigmoid,
+    "softplus": jax.nn.softplus,
     "tanh": jnp.tanh,
 }
 

@@ -24,7 +24,10 @@ class Standardisation(eqx.Module):
             raise InputError(f"Scaling needs two or more rows of features, not shape {data.shape}.")
         if not np.isfinite(data).all():
             raise InputError("Cannot scale data that holds NaN or infinity.")
-        mean, spread = data.mean(axis=0, dtype=float), data.std(axis=0, dtype=float)
+        mean = data.mean(axis=0, dtype=float)
+        # In blocks, because `std` would make a float64 copy of all the data.
+        blocks = np.array_split(data, len(data) // 4096 + 1)
+        spread = np.sqrt(sum(((block - mean) ** 2).sum(axis=0) for block in blocks) / len(data))
         varies = spread > np.finfo(np.float32).eps * np.abs(mean)
         scale = np.where(varies, spread, 1)
         return cls(jnp.asarray(mean, jnp.float32), jnp.asarray(scale, jnp.float32))

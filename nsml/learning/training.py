@@ -179,11 +179,16 @@ def _take_rows(data: PyTree, rows: Int[Array, " batch"], batch_size: int) -> PyT
     return jax.tree.map(lambda array: array[rows], data)
 
 
+def numpy_generator(key: PRNGKeyArray) -> np.random.Generator:
+    """NumPy's random numbers, as a pure function of a JAX key."""
+    return np.random.default_rng(np.asarray(jax.random.key_data(key)))
+
+
 def _shuffled_rows(
     examples: int, batch_size: int, epochs: int, key: PRNGKeyArray
 ) -> Iterator[Int[Array, "step batch"]]:
     # NumPy shuffles in linear time, where jax.random.permutation sorts several times over.
-    generator = np.random.default_rng(np.asarray(jax.random.key_data(key)))
+    generator = numpy_generator(key)
     batch_size = min(batch_size, examples)
     for _ in range(epochs):
         rows = generator.permutation(examples)[: examples - examples % batch_size]

@@ -149,19 +149,20 @@ class RandomErrorBars(AbstractRadiusNoise):
 
 
 class TidalNoise(eqx.Module):
-    """Gaussian errors of tidal deformability: `factor` times its spread in a population.
+    """Gaussian errors of tidal deformability at evenly spaced masses, and constant beyond them."""
 
-    The spread at a mass is the standard deviation over the EOS that hold that mass, with an EOS's
-    weight shared equally by its twin stars. It is tabulated from `min_mass` (solar masses) to the
-    greatest mass that two EOS hold, and is constant beyond both ends.
-    """
-
-    masses: Float[Array, " point"]
+    masses: Float[Array, " point"]  # solar masses
     errors: Float[Array, " point"]
 
-    def __init__(
-        self, population: StableCurves, factor: float, min_mass: float = LIGHTEST_STAR
-    ) -> None:
+    @classmethod
+    def from_spread(
+        cls, population: StableCurves, factor: float, min_mass: float = LIGHTEST_STAR
+    ) -> Self:
+        """`factor` times the spread in a population, up to the greatest mass that two EOS hold.
+
+        The spread at a mass is the standard deviation over the EOS that hold that mass, with an
+        EOS's weight shared equally by its twin stars.
+        """
         shortage = f"The spread needs a population of two or more EOS with stars above {min_mass}."
         heaviest = np.asarray(population.max_mass).max(axis=-1)
         heaviest = np.sort(heaviest[heaviest > min_mass])
@@ -173,8 +174,7 @@ class TidalNoise(eqx.Module):
         if not known.any():
             raise InputError(shortage)
         spread = np.interp(masses, masses[known], spread[known])
-        self.masses = jnp.asarray(masses)
-        self.errors = not_negative("factor", factor) * spread
+        return cls(jnp.asarray(masses), not_negative("factor", factor) * spread)
 
     def error(self, mass: Float[ArrayLike, " *shape"]) -> Float[Array, " *shape"]:
         """The standard deviation of a measurement of a star of this mass (solar masses)."""
@@ -194,7 +194,7 @@ def hyperon_noise(level: int) -> RandomErrorBars:
 
 def hyperon_tidal_noise(level: int, population: StableCurves) -> TidalNoise:
     """The hyperon paper's tidal noise at a level from 0 (none) to 2, for a training population."""
-    return TidalNoise(population, _at_level(HYPERON_TIDAL_LEVELS, level))
+    return TidalNoise.from_spread(population, _at_level(HYPERON_TIDAL_LEVELS, level))
 
 
 def _at_level(levels: Mapping[int, Setting], level: int) -> Setting:

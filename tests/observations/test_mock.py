@@ -75,7 +75,7 @@ def test_level_zero_is_exact(noise):
 
 def test_tidal_noise_is_gaussian_at_exact_masses():
     many = population(*(curves((0.1, 2.0), tidal_factor=factor) for factor in (1.0, 2.0)))
-    noise = TidalNoise(many, 0.5)
+    noise = TidalNoise.from_spread(many, 0.5)
     mock = mock_tidal_deformabilities(curves((0.1, 2.0)), UniformMasses(), noise, MANY, key=KEY)
     true = tidal_of(np.asarray(mock.mass), 0)
     np.testing.assert_allclose(mock.tidal_deformability_error, true / 4, rtol=1e-3)

@@ -94,7 +94,7 @@ def test_tidal_error_is_the_spread_over_the_eos_that_hold_the_mass():
         (lambda: ErrorBars.symmetric([0.1] * 2, [0.5] * 3), "one value a star"),
         (lambda: phase_transition_noise(4), r"choose from \[0, 1, 2, 3\]"),
         (lambda: hyperon_noise(-1), "no noise level -1"),
-        (lambda: TidalNoise(curves((0.1, 2.0)), 1.0), "two or more EOS"),
+        (lambda: TidalNoise.from_spread(curves((0.1, 2.0)), 1.0), "two or more EOS"),
     ],
 )
 def test_bad_noise_is_refused(build, cause):

@@ -1,0 +1,71 @@
+"""`nsml mock`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import jax
+from typer import Argument, Option
+
+from nsml.cli.options import Overwrite, Seed
+from nsml.cli.output import progress_bars
+from nsml.detection.mock_sets import MASS_FUNCTIONS, MockRecipe, draw_mocks, pooled, tidal_rows
+from nsml.errors import InputError
+from nsml.io.files import check_writable
+from nsml.io.load import load_eos
+from nsml.io.mocks import save_mocks
+from nsml.io.populations import load_population
+from nsml.observations.noise import TidalNoise
+from nsml.populations.generate import check_count_and_seed
+from nsml.structure.curves import StableCurves
+from nsml.structure.solve import solve_sequence
+
+
+def mock(
+    source: Annotated[
+        str, Argument(help="A population file (.h5) from `nsml generate`, or one EOS.")
+    ],
+    output: Annotated[Path, Option("--output", "-o", help="The HDF5 file to write.")],
+    stars: Annotated[int, Option(help="Stars in a catalog.")] = 10,
+    per_eos: Annotated[int, Option(help="Catalogs for each EOS.")] = 20,
+    masses: Annotated[
+        str, Option(help=f"The mass function: {' or '.join(MASS_FUNCTIONS)}.")
+    ] = "pulsars",
+    radii: Annotated[bool, Option(help="Measure masses and radii.")] = True,
+    mass_error: Annotated[float, Option(help="Standard deviation, solar masses.")] = 0.05,
+    radius_error: Annotated[float, Option(help="Standard deviation, km.")] = 0.5,
+    random_errors: Annotated[
+        bool, Option("--random-errors", help="Give each star errors from zero up to those two.")
+    ] = False,
+    tidal_error: Annotated[
+        float | None,
+        Option(help="Measure tidal deformabilities, with an error of this many times the spread."),
+    ] = None,
+    spread_from: Annotated[
+        list[Path] | None,
+        Option(help="The population files, pooled, that give that spread. Default: the source."),
+    ] = None,
+    seed: Seed = 0,
+    overwrite: Overwrite = False,
+) -> None:
+    """Draw mock catalogs from each EOS of a population."""
+    check_writable(output, overwrite=overwrite)
+    check_count_and_seed(1, seed)
+    if spread_from and tidal_error is None:
+        raise InputError("--spread-from needs --tidal-error.")
+    curves, tidal_errors = _curves(source), None
+    if tidal_error is not None:
+        spread = [load_population(path).curves() for path in spread_from or ()]
+        noise = TidalNoise.from_spread(pooled(spread) if spread else curves, tidal_error)
+        tidal_errors = tidal_rows(noise)
+    radius_errors = (mass_error, radius_error) if radii else None
+    recipe = MockRecipe(stars, masses, radius_errors, radii and random_errors, tidal_errors)
+    with progress_bars() as progress:
+        mocks = draw_mocks(curves, recipe, per_eos, progress=progress, key=jax.random.key(seed))
+    save_mocks(output, mocks, overwrite=overwrite)
+    print(f"Wrote {len(mocks)} catalogs of {stars} stars to {output}.")
+
+
+def _curves(source: str) -> StableCurves:
+    if Path(source).suffix.lower() in (".h5", ".hdf5"):
+        return load_population(source).curves()
+    return solve_sequence(load_eos(source)).curves().trimmed()

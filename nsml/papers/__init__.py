@@ -1,0 +1,1 @@
+"""Reproductions of two published studies, written on the rest of the package."""

@@ -1,0 +1,1 @@
+"""The paper "Detecting hyperons in neutron stars: a machine learning approach"."""

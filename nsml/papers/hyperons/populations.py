@@ -1,0 +1,45 @@
+"""The EOS of the hyperon paper: mean-field models with and without hyperons."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+
+from nsml.io.cache import cached_population
+from nsml.populations.calibration import CALIBRATIONS
+from nsml.populations.shipped import SHIPPED_SIZES
+from nsml.progress import Progress, silent
+from nsml.structure.curves import StableCurves
+
+# The paper's sizes, after it has cut the larger NL class to the smaller.
+_SIZES = {"nl-hyperons": 17_810, "nl": 17_810, "ddb-hyperons": 19_140, "ddb": 8_794}
+
+
+class Classes(NamedTuple):
+    """In the order of the paper's labels, 0 and 1."""
+
+    hyperons: StableCurves
+    nucleons: StableCurves
+
+
+@dataclass(frozen=True, eq=False)
+class Populations:
+    """The nonlinear models, to train and test on, and the density-dependent ones, to test on."""
+
+    nl: Classes
+    ddb: Classes
+
+
+def load_populations(count: int, progress: Progress = silent) -> Populations:
+    """With `count` EOS in each NL class, and the DDB sets in the paper's proportion."""
+
+    def curves(family: str) -> StableCurves:
+        size = round(_SIZES[family] * count / _SIZES["nl"])
+        # A few more EOS to test on are not worth a new calibration.
+        size = min(size, max(count, SHIPPED_SIZES[family]))
+        population = cached_population(CALIBRATIONS[family], size, progress=progress)
+        return jax.device_get(population.curves())
+
+    return Populations(
+        *(Classes(curves(f"{model}-hyperons"), curves(model)) for model in ("nl", "ddb"))
+    )

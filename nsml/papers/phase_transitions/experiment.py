@@ -1,0 +1,124 @@
+"""The twelve flows: their data, their training and their tests."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple, cast
+
+import numpy as np
+from jaxtyping import Float
+
+from nsml import take
+from nsml.detection.detectors import Detector, Schedule, train_flow
+from nsml.detection.evaluation import FlowScores, evaluate_flow
+from nsml.detection.metrics import Estimate, mean
+from nsml.detection.mock_sets import MockRecipe, MockSet, draw_mocks, fingerprints, held_out
+from nsml.io.files import PathLike
+from nsml.observations.noise import PHASE_TRANSITION_LEVELS
+from nsml.papers.phase_transitions.populations import CONTROLS, EXOTIC, Populations
+from nsml.papers.real_stars import phase_transition_catalog, subsets
+from nsml.papers.runs import Settings, chosen, named, open_run
+from nsml.progress import Progress, silent
+from nsml.structure.curves import StableCurves
+
+STARS = (10, 30, 50)
+FULL = Settings(count=15_000, mocks=100, epochs=300)
+SHORT = replace(FULL, epochs=40)
+ORDINARY = "Polytropes"
+REAL_CATALOGS = 100
+
+_LEARNING_RATE, _HIGHEST_LEARNING_RATE = 1e-4, 1e-2
+_VALIDATION_SHARE = 0.1
+_CALIBRATION_MOCKS = 20
+_NAMED_MOCKS = 2000
+
+
+class Cell(NamedTuple):
+    """One flow: a noise level from 0 to 3, and the stars in a catalog."""
+
+    noise: int
+    stars: int
+
+    @property
+    def name(self) -> str:
+        return f"noise{self.noise}-stars{self.stars}"
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    """The tests of one flow.
+
+    Attributes:
+        scores: With the efficiencies in the order of `EXOTIC`.
+        controls: The share of each control's catalogs above the threshold.
+        latent: The test catalogs' latent points, under `ORDINARY` and each EOS's name.
+        real_distances: Of random subsets of the real stars; empty if there are too few stars.
+    """
+
+    cell: Cell
+    threshold: float
+    best_epoch: int
+    scores: FlowScores
+    controls: dict[str, Estimate]
+    latent: dict[str, Float[np.ndarray, "catalog feature"]]
+    real_distances: Float[np.ndarray, " catalog"]
+
+
+def cells(noise: int | None = None, stars: int | None = None) -> list[Cell]:
+    """The flows with this noise level and this many stars; None stands for all."""
+    levels = chosen("noise level", noise, PHASE_TRANSITION_LEVELS)
+    return [
+        Cell(level, size) for size in chosen("number of stars", stars, STARS) for level in levels
+    ]
+
+
+def schedule(epochs: int) -> Schedule:
+    """The paper's constant rate at 300 epochs. Fewer start higher, to cover as much ground."""
+    first = _LEARNING_RATE * (2 * FULL.epochs / epochs - 1)
+    return Schedule(epochs, min(max(first, _LEARNING_RATE), _HIGHEST_LEARNING_RATE), _LEARNING_RATE)
+
+
+class Experiment:
+    """Called with a cell, it trains that flow unless the run's folder has it, and tests it."""
+
+    def __init__(
+        self, populations: Populations, settings: Settings, folder: PathLike | None = None
+    ) -> None:
+        self.populations, self.settings = populations, settings
+        self.run = open_run("phase-transitions", settings, [populations.polytropes], folder)
+
+    def __call__(self, cell: Cell, progress: Progress = silent) -> Result:
+        flow = self.run.detector(cell.name, lambda: self._train(cell, named(progress, cell.name)))
+        tests = {ORDINARY: self._mocks(cell, "test", self.populations.test, 1)}
+        for name, curves in self.populations.named.items():
+            tests[name] = self._mocks(cell, name, curves, _NAMED_MOCKS)
+        catalog, real = phase_transition_catalog(), np.empty(0)
+        if cell.stars <= len(catalog):
+            rows, key = np.arange(len(catalog)), self.settings.key("real stars")
+            real = flow.score(subsets(catalog, rows, cell.stars, REAL_CATALOGS, key=key))
+        threshold = cast(float, flow.threshold)
+        return Result(
+            cell,
+            threshold,
+            flow.best.number,
+            evaluate_flow(flow, tests[ORDINARY], [tests[name] for name in EXOTIC]),
+            {name: mean(flow.score(tests[name]) > threshold) for name in CONTROLS},
+            {name: flow.output(mocks) for name, mocks in tests.items()},
+            real,
+        )
+
+    def _train(self, cell: Cell, progress: Progress) -> Detector:
+        settings, polytropes = self.settings, self.populations.polytropes
+        (out,) = held_out([fingerprints(polytropes)], _VALIDATION_SHARE, key=settings.key("split"))
+        flow = train_flow(
+            self._mocks(cell, "training", take(polytropes, ~out), settings.mocks),
+            self._mocks(cell, "validation", take(polytropes, out), settings.mocks),
+            schedule(settings.epochs),
+            progress=progress,
+            key=settings.key(cell.name, "flow"),
+        )
+        # The 1% tail of the validation set rests on too few EOS.
+        calibration = self.populations.calibration
+        return flow.calibrated(self._mocks(cell, "calibration", calibration, _CALIBRATION_MOCKS))
+
+    def _mocks(self, cell: Cell, role: str, curves: StableCurves, per_eos: int) -> MockSet:
+        recipe = MockRecipe(cell.stars, "pulsars", PHASE_TRANSITION_LEVELS[cell.noise])
+        return draw_mocks(curves, recipe, per_eos, key=self.settings.key(cell.name, role))

@@ -1,0 +1,133 @@
+"""Independent jobs in processes of one core each.
+
+XLA spreads a small network over cores at a loss, and threads would share its pool of them.
+"""
+
+import multiprocessing
+import os
+import signal
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from multiprocessing.connection import Connection, wait
+from typing import Any, TypeVar, cast
+
+import jax
+
+from nsml.errors import InputError
+from nsml.progress import Progress
+
+Job = TypeVar("Job")
+Result = TypeVar("Result")
+
+_MOST_BY_DEFAULT = 4  # each holds its own training set in memory
+_INHERITED = ("jax_compilation_cache_dir", "jax_persistent_cache_min_compile_time_secs")
+
+
+def default_workers() -> int:
+    return min(len(_cores()), _MOST_BY_DEFAULT) if jax.default_backend() == "cpu" else 1
+
+
+def run_jobs(
+    function: Callable[[Job, Progress], Result],
+    jobs: Sequence[Job],
+    *,
+    workers: int,
+    progress: Progress,
+) -> list[Result]:
+    """`function(job, progress)` for each job. One worker means this process.
+
+    Other processes import the main script again, so it needs `if __name__ == "__main__"`.
+    """
+    if workers < 1:
+        raise InputError(f"The number of workers must be at least 1, not {workers}.")
+    results: dict[int, Result] = {}
+
+    def finish(number: int, result: Result) -> None:
+        results[number] = result
+        progress("All models", len(results), len(jobs))
+
+    progress("All models", 0, len(jobs))
+    if min(workers, len(jobs)) <= 1:
+        for number, job in enumerate(jobs):
+            finish(number, function(job, progress))
+    else:
+        with ExitStack() as stack:
+            connections = [_start(index, stack) for index in range(min(workers, len(jobs)))]
+            try:
+                _deal(function, jobs, connections, progress, finish)
+            except (EOFError, ConnectionError):
+                raise ChildProcessError(
+                    "A worker process died, perhaps for lack of memory. Finished models are kept: "
+                    "run again, with fewer workers."
+                ) from None
+    return [results[number] for number in range(len(jobs))]
+
+
+def _cores() -> list[int]:
+    affinity = getattr(os, "sched_getaffinity", None)
+    return sorted(affinity(0)) if affinity else list(range(os.cpu_count() or 1))
+
+
+def _start(index: int, stack: ExitStack) -> Connection:
+    context = multiprocessing.get_context("spawn")  # JAX does not survive a fork
+    ours, theirs = context.Pipe()
+    config = {name: jax.config.values[name] for name in _INHERITED}
+    process = context.Process(target=_serve, args=(theirs, index, config), daemon=True)
+    process.start()
+    theirs.close()
+    stack.callback(process.join)
+    stack.callback(process.terminate)
+    stack.callback(ours.close)
+    return ours
+
+
+def _deal(
+    function: Callable[[Job, Progress], Result],
+    jobs: Sequence[Job],
+    connections: list[Connection],
+    progress: Progress,
+    finish: Callable[[int, Result], None],
+) -> None:
+    waiting, busy = list(enumerate(jobs)), {}
+
+    def give_job(connection: Connection) -> None:
+        if waiting:
+            busy[connection], job = waiting.pop(0)
+            connection.send(job)
+
+    for connection in connections:
+        connection.send(function)
+        give_job(connection)
+    while busy:
+        for connection in cast(list[Connection], wait(list(busy))):
+            kind, content = connection.recv()
+            if kind == "progress":
+                progress(*content)
+            elif kind == "error":
+                raise content
+            else:
+                finish(busy.pop(connection), content)
+                give_job(connection)
+
+
+def _serve(connection: Connection, index: int, config: dict[str, Any]) -> None:
+    # Before JAX first computes, which is when it counts its cores.
+    if pin := getattr(os, "sched_setaffinity", None):
+        pin(0, {_cores()[index % len(_cores())]})
+    for name, value in config.items():
+        jax.config.update(name, value)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides
+    # Leaving by an exception lets a write in progress remove its temporary file.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    with suppress(EOFError, ConnectionError):  # the parent has finished
+        function = connection.recv()
+        while True:
+            job = connection.recv()
+            try:
+                reply = "result", function(job, lambda *state: connection.send(("progress", state)))
+            except (InputError, OSError) as error:
+                reply = "error", error
+            connection.send(reply)
+    # Nothing is left to write, and a signal during JAX's own clean-up would print a traceback.
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
