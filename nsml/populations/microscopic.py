@@ -15,29 +15,30 @@ from nsml.eos.mean_field import (
     neutron_matter_pressure,
     saturation_properties,
 )
-from nsml.eos.mean_field.stellar import StellarMatter
+from nsml.eos.mean_field.stellar import StellarMatter, stellar_matter
 from nsml.populations.calibration import SATURATION_UNITS, Calibration
 from nsml.populations.population import Population
+from nsml.structure.batch import solve_batch
 from nsml.structure.sequence import StarSequence
-from nsml.structure.solve import sequence_kernel
 
 # fm^-3. A stand-in: the hyperon paper does not say where it tests that the pressure rises.
 _RISING_DENSITIES = np.arange(1, 17) / 100
 
 
-def _stars_and_composition(model: AbstractMeanFieldModel) -> tuple[StarSequence, dict[str, Array]]:
+def _matter(model: AbstractMeanFieldModel) -> tuple[StellarMatter, dict[str, Array]]:
     matter = beta_equilibrium(model)
     rows = {"baryon_density": matter.rows.density, **matter.rows.fractions}
     # Single precision halves the largest part of a file, and is far finer than the grid.
     composition = {name: values.astype(jnp.float32) for name, values in rows.items()}
     composition |= {f"onset_{name}": density for name, density in matter.onset_density.items()}
     composition["end_density"] = matter.rows.density[matter.stop - 1]
-    return sequence_kernel(StellarMatter(matter), (None, None), 1, False), composition
+    return stellar_matter(matter), composition
 
 
 def solve_models(models: AbstractMeanFieldModel) -> tuple[StarSequence, dict[str, Array]]:
     """The sequences, and the composition on the grid of densities, from one solve of the matter."""
-    return map_in_chunks(_stars_and_composition, models)
+    matter, composition = map_in_chunks(_matter, models)
+    return solve_batch(matter), composition
 
 
 def _nuclear_matter(model: AbstractMeanFieldModel, density: Array) -> tuple[Saturation, Array]:

@@ -19,7 +19,13 @@ from nsml.errors import InputError
 from nsml.populations.calibration import Calibration, Form, Gaussian, without_hyperons
 from nsml.populations.microscopic import nuclear_matter, solve_models
 from nsml.populations.smc import ISLANDS, Particles, temper
-from nsml.populations.threshold import FINAL_MIXING, Level, OutOfReachError, raise_threshold
+from nsml.populations.threshold import (
+    FINAL_MIXING,
+    Level,
+    OutOfReachError,
+    raise_threshold,
+    with_measure,
+)
 from nsml.progress import Progress, silent
 
 Points = Float[np.ndarray, "particle coordinate"]
@@ -141,8 +147,9 @@ class _Target:
         if not len(points):
             return np.zeros(0)
         stars, composition = solve_models(self.calibration.build(**self.couplings(points)[0]))
-        mass, end = jax.device_get((stars.max_mass, composition["end_density"]))
-        return np.where((mass > 0) & (end >= self.calibration.min_end_density), mass, -np.inf)
+        stars, end = jax.device_get((stars, composition["end_density"]))
+        peaked = stars.mass[:, -1] < stars.max_mass - _MASS_MARGIN
+        return np.where(peaked & (end >= self.calibration.min_end_density), stars.max_mass, -np.inf)
 
 
 def sample_posterior(
@@ -197,7 +204,7 @@ def _diagnose(
     particles: Particles, levels: tuple[Level, ...], kept: Points, names: list[str]
 ) -> dict[str, Any]:
     """The islands never exchange particles, so they serve as independent chains."""
-    values = np.concatenate([particles.point, particles.score[..., None]], axis=-1)
+    values = with_measure(particles)
     between, within = values.mean(axis=1).var(axis=0, ddof=1), values.var(axis=1).mean(axis=0)
     r_hat = dict(zip([*names, "max_mass"], np.sqrt(1 + between / within).tolist(), strict=True))
     distinct, mixing = len(np.unique(kept, axis=0)) / len(kept), levels[-1].mixing

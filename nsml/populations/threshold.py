@@ -18,8 +18,10 @@ from nsml.progress import Progress, silent
 Function = Callable[[Float[np.ndarray, "particle dimension"]], Float[np.ndarray, " particle"]]
 
 FINAL_MIXING = 0.9
-_MIXING = 0.7
+_MIXING = 0.5
 _KEPT_SHARE = 0.35
+# Correlations can fade before the tail has filled, which the next stage is drawn from.
+_FEWEST_SWEEPS = 12
 _MOST_SWEEPS, _MOST_STAGES = 200, 16
 # Of the Student's t proposal, whose tails must outweigh the target's or particles stick there.
 _DEGREES_OF_FREEDOM = 8
@@ -28,7 +30,7 @@ _DEGREES_OF_FREEDOM = 8
 class Level(NamedTuple):
     """One stage: the share of particles above its threshold, and how they were then moved.
 
-    `mixing` is one less the largest correlation of a coordinate before and after the moves.
+    `mixing` is one less the largest correlation, of a coordinate or the measure, across the moves.
     """
 
     threshold: float
@@ -68,9 +70,9 @@ def raise_threshold(
         particles = resample(particles, above, count if last else start.shape[1], generator)
 
         stage = f"{stage_name} above {level:.3f}"
-        origin, wanted, mixing = particles.point, FINAL_MIXING if last else _MIXING, 0.0
+        origin, wanted, mixing = particles, FINAL_MIXING if last else _MIXING, 0.0
         accepted: list[float] = []
-        while len(accepted) < _MOST_SWEEPS and mixing < wanted:
+        while len(accepted) < (_MOST_SWEEPS if mixing < wanted else _FEWEST_SWEEPS):
             # Independent proposals mix fastest; local ones free the particles that those miss.
             propose = _local if len(accepted) % 4 == 3 else _independent
             particles, acceptance = _sweep(
@@ -82,7 +84,7 @@ def raise_threshold(
                 generator,
             )
             accepted.append(acceptance)
-            mixing = 1 - _largest_correlation(origin, particles.point)
+            mixing = 1 - _largest_correlation(origin, particles)
             progress(stage, int(99 * np.clip(mixing / wanted, 0, 1)), 100)
         progress(stage, 100, 100)
         share, acceptance = float(above.mean()), float(np.mean(accepted))
@@ -90,8 +92,13 @@ def raise_threshold(
     return particles, tuple(levels)
 
 
-def _largest_correlation(before: np.ndarray, after: np.ndarray) -> float:
-    before, after = ((x - x.mean(axis=(0, 1))) / x.std(axis=(0, 1)) for x in (before, after))
+def with_measure(particles: Particles) -> Float[np.ndarray, "island particle dimension+1"]:
+    """The coordinates, then the measure."""
+    return np.concatenate([particles.point, particles.score[..., None]], axis=-1)
+
+
+def _largest_correlation(*pair: Particles) -> float:
+    before, after = ((x - x.mean((0, 1))) / x.std((0, 1)) for x in map(with_measure, pair))
     return float(np.mean(before * after, axis=(0, 1)).max())
 
 

@@ -78,9 +78,9 @@ class AbstractMeanFieldModel(AbstractEOS):
         """The solved matter, so that its solver compiles once for every use of the EOS."""
         # Imported here because the solver of the matter is written in terms of these classes.
         from nsml.eos.mean_field.equilibrium import beta_equilibrium
-        from nsml.eos.mean_field.stellar import StellarMatter
+        from nsml.eos.mean_field.stellar import stellar_matter
 
-        return StellarMatter(beta_equilibrium(self))
+        return stellar_matter(beta_equilibrium(self))
 
     def barotrope(self) -> Barotrope:
         return self.in_standard_shape().barotrope()

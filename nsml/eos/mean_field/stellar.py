@@ -1,60 +1,101 @@
 """Uniform matter under a crust: the EOS of a whole star."""
 
+import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from nsml.eos.barotrope import Barotrope
 from nsml.eos.base import AbstractEOS
 from nsml.eos.mean_field.equilibrium import UniformMatter
-from nsml.eos.spline import Spline, estimate_slopes
+from nsml.eos.mean_field.hyperons import HYPERONS
+from nsml.eos.phases import Scalar
+from nsml.eos.spline import Intervals, Rows, Spline, estimate_slopes
 from nsml.eos.surface import crust_rows
 from nsml.status import Status
 
-# fm^-3. Baryon densities are exact here, and drift from the model's by the spline's error.
-_ANCHOR_DENSITY = 0.4
-
-
-def _with_onsets(matter: UniformMatter, *names: str) -> list[Float[Array, " row"]]:
-    """Columns of the valid rows and onsets in order. Repeats stand in for the others."""
-    valid = jnp.append(matter.rows.valid, matter.onsets.valid)
-    source = jnp.where(valid, jnp.arange(len(valid)), jnp.argmax(valid))
-
-    def column(name: str) -> Array:
-        return jnp.append(getattr(matter.rows, name), getattr(matter.onsets, name))
-
-    source = source[jnp.argsort(column("density")[source])]
-    return [column(name)[source] for name in names]
+# The muon's and the hyperons'. With room for all, every model shares one compiled star solver.
+_MOST_ONSETS = 1 + len(HYPERONS)
+# In ln p. Over less, a cubic's error is lost in that of the rows.
+_NARROWEST = 1e-3
 
 
 class StellarMatter(AbstractEOS):
-    """The valid rows joined by cubics with their exact slopes, and the crust below the first."""
+    """Solved matter as an EOS: its rows joined by cubics, with the crust below the first.
 
-    matter: UniformMatter
+    Attributes:
+        density, pressure, energy_density, sound_speed_squared: The valid rows and onsets in
+            order, with repeats in the place of the others; fm^-3, MeV/fm^3 and c^2.
+        onset_pressure: MeV/fm^3, in reverse order of species; NaN where there is none.
+        hyperon_pressure, end_status: As in `Barotrope`.
+        past_patch: The pressure of the first row past any unstable dilute matter, MeV/fm^3.
+    """
+
+    density: Rows
+    pressure: Rows
+    energy_density: Rows
+    sound_speed_squared: Rows
+    onset_pressure: Float[Array, " onset"]
+    hyperon_pressure: Scalar
+    past_patch: Scalar
+    end_status: Int[Array, ""]
 
     def barotrope(self) -> Barotrope:
-        matter = self.matter
-        n, p, e, speed = _with_onsets(
-            matter, "density", "pressure", "energy_density", "sound_speed_squared"
-        )
+        n, p, e = self.density, self.pressure, self.energy_density
         crust_p, crust_e = crust_rows(p[0], e[0])
         x, y = jnp.log(jnp.append(crust_p, p)), jnp.log(jnp.append(crust_e, e))
-        outer, slope = len(crust_p), p / (e * speed)
+        outer, slope = len(crust_p), p / (e * self.sound_speed_squared)
         start, end = estimate_slopes(x[: outer + 1], y[: outer + 1])
-        slopes = jnp.append(start, slope[:-1]), jnp.append(end, slope[1:])
-        spline = Spline(x, y, slopes, tail_gamma=1.5)
 
-        anchor = jnp.argmin(jnp.abs(n - _ANCHOR_DENSITY))
-        potential = ((e + p) / n * jnp.exp(-spline.enthalpies[outer:]))[anchor]
-        # The earliest onset comes first, so that a sequence always has a star on it.
-        kinks = jnp.append(matter.hyperon_pressure, matter.onsets.pressure[::-1])
+        def spline_with(arch: Array | float) -> Spline:
+            slopes = jnp.append(start, slope[:-1] + arch), jnp.append(end, slope[1:] - arch)
+            return Spline(x, y, slopes, tail_gamma=1.5)
+
+        gains = jnp.diff(spline_with(0.0).enthalpies[outer:])
+        spline = spline_with(jnp.where(p[1:] > self.past_patch, _arch(n, p, e, gains), 0))
+        # The earliest hyperon comes first, so that a sequence always has a star on its onset.
+        kinks = jnp.append(self.hyperon_pressure, self.onset_pressure)
         return Barotrope(
             spline,
             p[-1],
             kinks=jnp.where(jnp.isfinite(kinks), kinks, 0.0),
             # Across an unstable patch the density all but jumps.
-            crust_kinks=jnp.append(matter.rows.pressure[matter.start], p[0]),
-            surface_chemical_potential=potential,
-            status=jnp.where(matter.stop > matter.start + 1, Status.OK, matter.status),
-            end_status=matter.status,
-            hyperon_pressure=matter.hyperon_pressure,
+            crust_kinks=jnp.append(self.past_patch, p[0]),
+            surface_chemical_potential=(e[-1] + p[-1]) / n[-1] * jnp.exp(-spline.enthalpies[-1]),
+            status=jnp.where(p[-1] > self.past_patch, Status.OK, self.end_status),
+            end_status=self.end_status,
+            hyperon_pressure=self.hyperon_pressure,
         )
+
+
+@jax.jit
+def stellar_matter(matter: UniformMatter) -> StellarMatter:
+    """What the stars need of one model's matter."""
+    spare = (0, _MOST_ONSETS - len(matter.onset_species))
+
+    def column(name: str) -> Array:
+        return jnp.pad(jnp.append(getattr(matter.rows, name), getattr(matter.onsets, name)), spare)
+
+    valid = column("valid")
+    source = jnp.where(valid, jnp.arange(len(valid)), jnp.argmax(valid))
+    source = source[jnp.argsort(column("density")[source])]
+    names = ("density", "pressure", "energy_density", "sound_speed_squared")
+    return StellarMatter(
+        **{name: column(name)[source] for name in names},
+        onset_pressure=jnp.pad(matter.onsets.pressure[::-1], spare, constant_values=jnp.nan),
+        hyperon_pressure=matter.hyperon_pressure,
+        past_patch=matter.rows.pressure[matter.start],
+        end_status=matter.status,
+    )
+
+
+def _arch(n: Rows, p: Rows, e: Rows, gains: Intervals) -> Intervals:
+    """How far to raise each cubic's first slope and lower its last, for the right gain in enthalpy.
+
+    That puts the model's baryon density on every row. It matters just above an onset, where the
+    slope changes as a square root, and a cubic with the exact slopes overshoots.
+    """
+    width, share = jnp.diff(jnp.log(p)), e / (e + p)
+    wide = width > _NARROWEST
+    excess = gains - jnp.diff(jnp.log((e + p) / n))
+    response = gains * width * (share[1:] + share[:-1]) / 12
+    return jnp.where(wide, excess / jnp.where(wide, response, 1), 0)

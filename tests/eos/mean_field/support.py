@@ -7,8 +7,8 @@ import numpy as np
 
 from nsml.arrays import stack, take
 from nsml.eos import mean_field as mf
-from nsml.eos.mean_field.stellar import StellarMatter
-from nsml.structure.solve import solve_sequence
+from nsml.eos.mean_field.stellar import stellar_matter
+from nsml.structure.batch import solve_batch
 
 BATCH = 64
 
@@ -21,7 +21,7 @@ def _padded(function):
 
     def call(models, density=mf.DEFAULT_DENSITY):
         models = stack(models) if isinstance(models, list) else models
-        (size,) = models.batch_shape
+        size = len(jax.tree.leaves(models)[0])
         result = compiled(take(models, np.arange(BATCH) % size), np.array(density))
         return jax.tree.map(lambda leaf: np.asarray(leaf)[:size], result)
 
@@ -31,14 +31,12 @@ def _padded(function):
 solve = _padded(mf.beta_equilibrium)
 saturation = _padded(lambda model, _: mf.saturation_properties(model))
 neutron_pressure = _padded(mf.neutron_matter_pressure)
-_sequences = quick_jit(jax.vmap(lambda matter: solve_sequence(StellarMatter(matter))))
+_stellar = _padded(lambda matter, _: stellar_matter(matter))
 
 
 def sequences(models):
     """The stars from the matter of `solve`, so that models of every class share their solver."""
-    matter = solve(models)
-    (size,) = matter.status.shape
-    return take(_sequences(take(matter, np.arange(BATCH) % size)), np.arange(size))
+    return solve_batch(_stellar(solve(models)))
 
 
 def first(tree):

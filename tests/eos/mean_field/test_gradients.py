@@ -9,12 +9,15 @@ from jax.flatten_util import ravel_pytree
 
 from nsml.arrays import stack
 from nsml.eos import mean_field as mf
-from tests.eos.mean_field.support import first, quick_jit, solve
+from nsml.eos.mean_field.stellar import stellar_matter
+from nsml.structure.solve import solve_sequence
+from tests.eos.mean_field.support import first, quick_jit, sequences, solve
 
 
-def summary(matter):
+def summary(matter, stars):
     """One number that depends on every kind of output, for one model or a batch."""
-    total = 0
+    solved = stars.max_mass_status == 0
+    total = jnp.where(solved, stars.max_mass + stars.at_mass(1.6).radius / 10, 0)
     for rows in (matter.rows, matter.onsets):
         terms = jnp.log(rows.pressure * rows.energy_density * rows.density)
         terms += rows.sound_speed_squared + rows.fractions["Lambda"] + rows.fields["rho"] / 100
@@ -24,9 +27,11 @@ def summary(matter):
 
 @quick_jit
 def gradients(models, density):
-    return jax.grad(
-        lambda models: summary(jax.vmap(mf.beta_equilibrium, (0, None))(models, density)).sum()
-    )(models)
+    def one(model):
+        matter = mf.beta_equilibrium(model, density)
+        return summary(matter, solve_sequence(stellar_matter(matter)))
+
+    return jax.grad(lambda models: jax.vmap(one)(models).sum())(models)
 
 
 @pytest.fixture(scope="module")
@@ -37,10 +42,8 @@ def model():
 def test_gradient_of_every_parameter_equals_finite_differences(model):
     values, rebuild = ravel_pytree(model)
     steps = 1e-6 * np.maximum(np.abs(values), 1)
-    above, below = (
-        summary(solve([rebuild(values + sign * step) for step in np.diag(steps)]))
-        for sign in (1, -1)
-    )
+    shifted = ([rebuild(values + sign * step) for step in np.diag(steps)] for sign in (1, -1))
+    above, below = (summary(solve(models), sequences(models)) for models in shifted)
     found = first(gradients(stack([model] * 4), np.array(mf.DEFAULT_DENSITY)))
     expected = (above - below) / (2 * steps)
     np.testing.assert_allclose(ravel_pytree(found)[0], expected, rtol=1e-5, atol=1e-6)
