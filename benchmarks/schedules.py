@@ -19,7 +19,7 @@ class Comparison:
     def __init__(self, paper, populations, folder):
         self.experiments = {
             name: paper.Experiment(populations, settings, folder / name)
-            for name, settings in (("full", paper.FULL), ("short", paper.SHORT))
+            for name, settings in (("short", paper.SHORT), ("full", paper.FULL))
         }
 
     def __call__(self, job, progress):
@@ -35,7 +35,7 @@ def hyperons(progress):
         return {"accuracy": result.test.accuracy, "DDB accuracy": result.transfer.accuracy}
 
     # One model for each kind of input and each noise level.
-    cells = [experiment.cells(*cell)[0] for cell in (("R2", 10), ("L0", 5), ("RL1", 10))]
+    cells = [experiment.cells(*cell)[0] for cell in (("L0", 5), ("R2", 10), ("RL1", 10))]
     return experiment, load_populations(experiment.FULL.count, progress), cells, scores
 
 
@@ -57,7 +57,7 @@ def compare(name, folder, workers):
     with progress_bars() as progress:
         paper, populations, cells, scores = PAPERS[name](progress)
         comparison = Comparison(paper, populations, folder / name)
-        jobs = [(schedule, cell) for schedule in comparison.experiments for cell in cells]
+        jobs = [(schedule, cell) for cell in cells for schedule in comparison.experiments]
         results = run_jobs(comparison, jobs, workers=workers, progress=progress)
     results = dict(zip(jobs, results, strict=True))
     print(f"\n{name}: {paper.SHORT.epochs} epochs against {paper.FULL.epochs}\n")

@@ -163,12 +163,15 @@ def _checked_examples(data: PyTree, role: str) -> PyTree:
     lengths = [len(leaf) for leaf in leaves]
     if len(set(lengths)) > 1 or lengths[0] == 0:
         raise InputError(f"The {role} arrays must have one length above zero, not {lengths}.")
-    data = jax.tree.map(
-        lambda leaf: jnp.asarray(leaf, jnp.float32 if eqx.is_inexact_array(leaf) else None), data
-    )
+    # Unlike `jnp.asarray`, `device_put` shares the memory of an aligned NumPy array.
+    data = jax.device_put(jax.tree.map(_in_float32, data))
     if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(data)):
         raise InputError(f"The {role} data holds NaN or infinity.")
     return data
+
+
+def _in_float32(leaf: Array) -> Array:
+    return leaf.astype(np.float32, copy=False) if eqx.is_inexact_array(leaf) else leaf
 
 
 def _count(data: PyTree) -> int:

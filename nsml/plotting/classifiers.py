@@ -65,6 +65,8 @@ def plot_probabilities(statistics: Mapping[str, Mapping[str, float]], title: str
             y = row + 0.12 * (number - (len(own) - 1) / 2)
             label = f"{name} percentile" if name[0].isdigit() else name
             axes.plot(value, y, _MARKERS[number], color=f"C{number}", label=None if row else label)
+    for edge in np.arange(len(statistics) - 1) + 0.5:
+        axes.axhline(edge, color="0.8", linewidth=0.8)
     axes.axvspan(-0.03, 0.5, color="C3", alpha=0.08, label="Called hyperons")
     axes.set_yticks(range(len(statistics)), list(statistics))
     axes.set(title=title, xlabel="Probability of no hyperons", ylabel="Model", xlim=(-0.03, 1.03))

@@ -5,7 +5,6 @@ from collections.abc import Collection, Mapping
 import numpy as np
 from jaxtyping import Float
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogFormatter
 
 _LATENT_EDGES = np.linspace(-6, 6, 49)
 
@@ -48,8 +47,9 @@ def plot_distances(
             axes.stairs(np.histogram(values, edges)[0] / len(values), edges, label=name, **style)
         axes.axvline(thresholds[flow], color="black", label="Threshold")
         axes.set(title=flow, xlabel="Latent distance $D$", ylabel="Share of catalogs", xscale="log")
-        axes.xaxis.set_major_formatter(LogFormatter())
-        axes.xaxis.set_minor_formatter(LogFormatter(minor_thresholds=(2, 1)))
+        ticks = sorted({float(f"{tick:.2g}") for tick in edges[::11]})
+        axes.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
+        axes.minorticks_off()
     figure.legend(*panels[0].get_legend_handles_labels(), frameon=False, loc="outside right center")
     return figure
 

@@ -67,7 +67,7 @@ def plot_stars_on_mocks(
     """The range of mock radii at each mass, under stars that are filled in if `chosen`."""
     figure = Figure(figsize=(9.5, 6), layout="constrained")
     axes = figure.subplots()
-    for (name, catalogs), colour in zip(mocks.items(), ("0.88", "#a9cbe8", "0.55"), strict=True):
+    for (name, catalogs), colour in zip(mocks.items(), ("0.92", "#c3dcf0", "0.75"), strict=True):
         mass, radius = catalogs.reshape(-1, 2).T
         bins = np.digitize(mass, _BAND_EDGES)
         used = np.unique(bins)
