@@ -28,8 +28,8 @@ def generate(
         Option(
             "--count",
             "-n",
-            help="How many EOS of a family to accept. A mean-field family defaults to the size "
-            "of the hyperon paper's set.",
+            help="How many EOS of a family to accept. A mean-field family defaults to all of "
+            "its shipped samples.",
         ),
     ] = None,
     seed: Seed = 0,

@@ -10,8 +10,8 @@ from nsml.populations.calibration import Calibration
 from nsml.populations.posterior import Posterior
 
 FOLDER = Path(__file__).with_name("posteriors")
-# The sizes of the hyperon paper's NL sets; the DDB sets take the same.
-SHIPPED_SIZES = {"nl": 17_810, "nl-hyperons": 18_728, "ddb": 17_810, "ddb-hyperons": 18_728}
+# The sizes of the hyperon paper's sets, but for DDB without hyperons, where it has only 8,794.
+SHIPPED_SIZES = {"nl": 17_810, "nl-hyperons": 18_728, "ddb": 17_810, "ddb-hyperons": 19_140}
 
 
 def write_posterior(file: BinaryIO, calibration: Calibration, posterior: Posterior) -> None:
