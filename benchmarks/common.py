@@ -2,7 +2,6 @@
 
 import os
 import platform
-import tempfile
 import time
 from importlib.metadata import version
 from pathlib import Path
@@ -22,7 +21,9 @@ def describe_machine():
     lines = Path("/proc/cpuinfo").read_text().splitlines()
     cpu = next((line.split(":")[1] for line in lines if "model name" in line), platform.machine())
     cores = len(os.sched_getaffinity(0))
-    return f"{cpu.strip()}, {cores} core(s), Python {platform.python_version()}, jax {version('jax')}"
+    return (
+        f"{cpu.strip()}, {cores} core(s), Python {platform.python_version()}, jax {version('jax')}"
+    )
 
 
 def seconds(function):
@@ -44,46 +45,33 @@ def random_read_polytropes(count, seed=0):
     import nsml
 
     ranges = [(34.1, 34.9), (2.3, 4.0), (1.8, 3.8), (1.8, 3.8)]
-    return nsml.ReadPolytrope(*np.random.default_rng(seed).uniform(*np.transpose(ranges), (count, 4)).T)
+    return nsml.ReadPolytrope(
+        *np.random.default_rng(seed).uniform(*np.transpose(ranges), (count, 4)).T
+    )
 
 
 def table_pressures(rows):
     return np.geomspace(1e-12, 1e4, rows)
 
 
-def lal_solver(eos):
-    """A function from central pressures to M, R and Lambda by LALSimulation, on a table."""
-    import lal
-    import lalsimulation
-
-    from nsml.io.export import write_lal_table
-    from nsml.units import MEV_FM3_IN_PASCAL
+def lal_table(eos):
+    from tests import lal_oracle
 
     pressure = table_pressures(LAL_ROWS)
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "eos.dat")
-        write_lal_table(path, pressure, eos.at_pressure(pressure).energy_density)
-        table = lalsimulation.SimNeutronStarEOSFromFile(str(path))
-
-    def solve(central_pressures):
-        radius, mass, love_number = np.transpose(
-            [
-                lalsimulation.SimNeutronStarTOVODEIntegrate(value * MEV_FM3_IN_PASCAL, table)
-                for value in central_pressures
-            ]
-        )
-        mass = mass / lal.MSUN_SI
-        return mass, radius / 1e3, 2 / 3 * love_number * (radius / (mass * lal.MRSUN_SI)) ** 5
-
-    return solve
+    return lal_oracle.table(pressure, eos.at_pressure(pressure).energy_density)
 
 
-def lal_seconds_per_eos(count=20):
-    """LALSimulation's time for the 64 stars that nsml solves. Making its table is not counted."""
+def lal_job(count=20):
+    """LALSimulation solving the 64 stars that nsml does, and for how many EOS. Tables are ready."""
     import nsml
+    from tests import lal_oracle
 
     many = random_read_polytropes(count)
-    pressures = np.minimum(nsml.solve_batch(many).central_pressure, 9e3).tolist()
-    solvers = [lal_solver(nsml.take(many, member)) for member in range(count)]
-    pairs = list(zip(solvers, pressures, strict=True))
-    return best_time(lambda: [solve(centres) for solve, centres in pairs], repeats=3) / count
+    pressures = np.minimum(nsml.solve_batch(many).central_pressure, 9e3)
+    pairs = [(lal_table(nsml.take(many, member)), pressures[member]) for member in range(count)]
+    return lambda: [lal_oracle.stars(*pair) for pair in pairs], count
+
+
+def lal_seconds_per_eos():
+    job, count = lal_job()
+    return best_time(job, repeats=3) / count

@@ -60,7 +60,7 @@ _MESSAGES = {
         "makes neutron stars."
     ),
     Status.INTEGRATION_FAILED: (
-        "The structure equations gave no finite star. Try a higher `resolution`."
+        "The grid cannot resolve some of these stars. Try a higher `resolution` or `min_pressure`."
     ),
     Status.ENDS_BEFORE_MAXIMUM: (
         "The mass is still rising where the EOS ends, so the maximum mass is unknown. Extend the "

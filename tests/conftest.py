@@ -6,7 +6,12 @@ import pytest
 
 
 def pytest_configure(config):
-    jax.config.update("jax_compilation_cache_dir", str(config.rootpath / ".jax_cache"))
+    # Through the environment too, for the tests that start a process.
+    compiled = os.environ.setdefault(
+        "JAX_COMPILATION_CACHE_DIR", str(config.rootpath / ".jax_cache")
+    )
+    os.environ["NSML_CACHE"] = str(config.rootpath / ".nsml_cache")
+    jax.config.update("jax_compilation_cache_dir", compiled)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.integrate import solve_ivp
+from scipy.interpolate import CubicSpline
 from scipy.optimize import brentq, minimize_scalar
 from scipy.special import hyp2f1
 
@@ -152,3 +153,47 @@ def maximum_mass(pieces, low, high):
         options={"xatol": 1e-4},
     )
     return -found.fun
+
+
+def fitted(coefficients):
+    """The Haensel-Potekhin form down to 1e6 g/cm^3, below which a power law continues it."""
+    a = [0, *coefficients]
+
+    def log_pressure(x):
+        def f(u):
+            return 1 / (np.exp(u) + 1)
+
+        return (a[1] + a[2] * x + a[3] * x**3) / (1 + a[4] * x) * f(a[5] * (x - a[6])) + sum(
+            (a[k] + a[k + 1] * x) * f(a[k + 2] * (a[k + 3] - x)) for k in (7, 11, 15)
+        )
+
+    x = np.linspace(6, 16, 8001)
+    return from_rows(10 ** log_pressure(x) / DYN, 10**x / GRAM)
+
+
+def from_rows(p, e):
+    """A smooth curve through fine rows, and a power law below them."""
+    curve = CubicSpline(np.log(p), np.log(e))
+
+    def matter(pressure):
+        inside = max(np.log(pressure), np.log(p[0]))
+        slope = curve(inside, 1)
+        density = np.exp(curve(inside) + slope * (np.log(pressure) - inside))
+        return density, slope * density / pressure
+
+    return [Piece(0.0, matter)]
+
+
+def pressure_at_density(pieces, density, surface_potential=930.412):
+    """From n = (e + p) / mu, with the chemical potential from the Gibbs-Duhem relation."""
+
+    def height(log_p, _):
+        return 1 / (1 + energy_density(pieces, np.exp(log_p)) / np.exp(log_p))
+
+    enthalpy = solve_ivp(height, (-70, 8), [0], "DOP853", rtol=1e-12, atol=1e-14, dense_output=True)
+
+    def excess(log_p):
+        total = energy_density(pieces, np.exp(log_p)) + np.exp(log_p)
+        return total / surface_potential / np.exp(enthalpy.sol(log_p)[0]) - density
+
+    return np.exp(brentq(excess, -10, 8, xtol=1e-13))

@@ -45,8 +45,12 @@ def find_features(
     for _ in range(_KINKS):
         bend = jnp.where(near_a_feature, 0, bend)
         row = _argmax(bend)
-        kinks.append(jnp.where(bend[row] > _NOTICEABLE, pressure[row], 0.0))
-        near_a_feature = around(row, row)
+        # A kink between two rows bends both, each the more the nearer it is.
+        rows = jnp.clip(row + jnp.arange(-1, 2), 0, len(x) - 1)
+        total = bend[rows].sum()
+        centre = jnp.sum(bend[rows] * pressure[rows]) / jnp.maximum(total, _NOTICEABLE)
+        kinks.append(jnp.where(total > _NOTICEABLE, centre, 0.0))
+        near_a_feature = around(rows[0], rows[-1])
     return jnp.stack(kinks), jnp.stack(jumps)
 
 

@@ -213,7 +213,7 @@ def _misfit_without(values: Floats, falling: int, row: int) -> float:
         slopes = steps[falling] / steps[1 - falling]
         bridge = min(row, 2) - 1
         ratios = slopes[bridge] / np.delete(slopes, bridge)
-        if not (ratios >= MIN_BRIDGE_SLOPE).any():
+        if not (np.isfinite(ratios) & (ratios >= MIN_BRIDGE_SLOPE)).any():
             return np.inf
         return float(np.nan_to_num(abs(np.log(ratios)), nan=np.inf).mean())
 

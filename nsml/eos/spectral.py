@@ -2,6 +2,7 @@
 
 import math
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
@@ -50,6 +51,10 @@ class SpectralEOS(AbstractEOS):
         energy = _START_ENERGY_DENSITY + running_integral(x, work, work * (1 - softness - growth))
         slope = softness + work / energy
 
+        # Where the matter turns far too soft for stable stars and stays so, the EOS ends.
+        recovers = jax.lax.cummax(log_gamma, reverse=True) > math.log(4 / 3)
+        collapsed = (log_gamma < math.log(0.4)) & ~recovers & (x > 3)
+
         sly = sly_barotrope()
         start = sly.at_pressure(jnp.asarray(_START_PRESSURE))
         spline = Spline(
@@ -60,7 +65,7 @@ class SpectralEOS(AbstractEOS):
         )
         core = Barotrope(
             spline,
-            _START_PRESSURE * math.exp(_ROWS[-1]),
+            _START_PRESSURE * jnp.exp(jnp.where(collapsed, x, x[-1]).min()),
             kinks=jnp.array([_START_PRESSURE]),
             status=require_positive(jnp.exp(coefficients)),
         )

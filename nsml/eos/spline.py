@@ -19,6 +19,7 @@ Intervals = Float[Array, " row-1"]
 _GAUSS_NODES, _GAUSS_WEIGHTS = np.polynomial.legendre.leggauss(3)
 # Rows closer than this in x are at the same pressure.
 _SAME_PRESSURE = 1e-12
+_SHARPEST_CORNER = 2.0  # a larger change of dy/dx is the edge of a density jump
 
 
 class _Interval(NamedTuple):
@@ -41,10 +42,12 @@ class _Interval(NamedTuple):
 
     def area(self, t: Values | float, offset: Scalar) -> Values:
         """The integral of `height` over t, from 0."""
-        points = zip((_GAUSS_NODES + 1) / 2, _GAUSS_WEIGHTS / 2, strict=True)
-        return jnp.multiply(
-            t, sum(weight * self.height(t * node, offset) for node, weight in points)
-        )
+        # Gauss's rule, scaled to be exact for p/e growing exponentially: one row can span decades.
+        growth = t * (self.width - self.linear - self.quadratic - self.cubic)
+        points = list(zip((_GAUSS_NODES + 1) / 2, _GAUSS_WEIGHTS / 2, strict=True))
+        mean = sum(weight * self.height(t * node, offset) for node, weight in points)
+        model = sum(weight * jnp.exp(growth * node) for node, weight in points)
+        return expm1_ratio(growth) * t * mean / model
 
 
 def running_integral(x: Values, values: Values, derivatives: Values) -> Values:
@@ -64,21 +67,32 @@ def estimate_slopes(x: Rows, y: Rows) -> tuple[Intervals, Intervals]:
 
     They come from the parabola through three rows, which makes the cubic smooth and of third
     order. At a row that bends far more than the interval's other end, there is a kink or a jump,
-    and the parabola of the other end serves for both.
+    and the parabola of the other end serves for both. Where two rows bend far more than their
+    neighbours, there is a kink between them, and the cubic gets the area under that corner.
     """
     width, secant = jnp.diff(x), secants(x, y)
     smooth = (width[:-1] > _SAME_PRESSURE) & (width[1:] > _SAME_PRESSURE)
-    bend = jnp.where(smooth, jnp.diff(secant) / jnp.where(smooth, width[:-1] + width[1:], 1), 0)
-    bend, smooth = jnp.pad(bend, 1), jnp.pad(smooth, 1)
+    span = jnp.where(smooth, width[:-1] + width[1:], 1)
+    bend = jnp.pad(jnp.where(smooth, jnp.diff(secant) / span, 0), 2)
+    before, start, end, after = bend[:-3], bend[1:-2], bend[2:-1], bend[3:]
+    smooth, span = jnp.pad(smooth, 1), jnp.pad(span, 1)
 
-    def trusted(own: Intervals, is_smooth: Intervals, other: Intervals) -> Intervals:
-        doubt = jnp.clip(jnp.abs(own) / (5 * jnp.abs(other) + 0.1) - 1, 0, 1)
-        return own + jnp.where(is_smooth, doubt, 1) * (other - own)
+    def stands_out(size: Intervals, usual: Intervals) -> Intervals:
+        return jnp.clip(size / (5 * usual + 0.1) - 1, 0, 1)
 
-    return (
-        secant - width * trusted(bend[:-1], smooth[:-1], bend[1:]),
-        secant + width * trusted(bend[1:], smooth[1:], bend[:-1]),
-    )
+    usual = (before + after) / 2
+    first, second = (start - usual) * span[:-1], (end - usual) * span[1:]
+    is_corner = (first * second > 0) & (jnp.abs(first + second) < _SHARPEST_CORNER)
+    corner = 3 * first * second / jnp.where(is_corner, first + second, 1) + width * usual
+    sharpness = stands_out(jnp.abs(start + end), jnp.abs(before) + jnp.abs(after))
+    sharpness = jnp.where(is_corner & smooth[:-1] & smooth[1:], sharpness, 0)
+
+    def departure(own: Intervals, is_smooth: Intervals, other: Intervals) -> Intervals:
+        doubt = jnp.where(is_smooth, stands_out(jnp.abs(own), jnp.abs(other)), 1)
+        parabola = width * (own + doubt * (other - own))
+        return parabola + sharpness * (corner - parabola)
+
+    return secant - departure(start, smooth[:-1], end), secant + departure(end, smooth[1:], start)
 
 
 class Spline(AbstractPhase):

@@ -21,9 +21,10 @@ _LEAST_SELF_BOUND = 100.0
 _ATMOSPHERE = 1e-5
 
 _CRUST_LOG_DENSITIES = math.log(10) * np.append(
-    np.linspace(6, 11, 16, endpoint=False), np.linspace(11, 14.15, 48)
+    np.linspace(6, 11, 16, endpoint=False), np.linspace(11, 14.8, 56)
 ) - math.log(MEV_FM3_IN_G_CM3)
 _BRIDGE_ROWS = 16
+_CLEARLY_BELOW = 0.7
 OUTER_ROWS = len(_CRUST_LOG_DENSITIES) + _BRIDGE_ROWS
 
 
@@ -67,9 +68,12 @@ def crust_rows(first_pressure: Scalar, first_energy_density: Scalar) -> tuple[Ro
     y = jnp.asarray(_CRUST_LOG_DENSITIES)
     x = fits.log_pressure(fits.FIT_COEFFICIENTS["SLy"], y)
     latest = jnp.minimum(
-        jnp.maximum(first_energy_density - _BRIDGE_SPAN, _DRIP), 0.7 * first_energy_density
+        jnp.maximum(first_energy_density - _BRIDGE_SPAN, _DRIP),
+        _CLEARLY_BELOW * first_energy_density,
     )
-    start_x = jnp.minimum(jnp.interp(jnp.log(latest), y, x), jnp.log(0.7 * first_pressure))
+    start_x = jnp.minimum(
+        jnp.interp(jnp.log(latest), y, x), jnp.log(_CLEARLY_BELOW * first_pressure)
+    )
     start_y = jnp.minimum(jnp.interp(start_x, x, y), jnp.log(latest))
 
     span = jnp.log(first_energy_density) - start_y
@@ -89,7 +93,9 @@ def with_outer_rows(p: Rows, e: Rows, surface: Surface) -> tuple[Rows, Rows]:
     """The table behind `OUTER_ROWS` more rows, which repeat one row unless they are a crust."""
     # A crust on self-bound matter ends where neutrons would drip into the core.
     drip = jnp.exp(fits.log_pressure(fits.FIT_COEFFICIENTS["SLy"], jnp.log(_DRIP)))
-    p = jnp.maximum(p, jnp.where(surface.needs_crust & surface.is_self_bound, drip, 0))
+    p = jnp.maximum(
+        p, jnp.where(surface.needs_crust & surface.is_self_bound, drip / _CLEARLY_BELOW, 0)
+    )
     crust_p, crust_e = crust_rows(jnp.where(surface.needs_crust, p[0], 1.0), e[0])
     first_p = jnp.where(surface.is_bare, 0, p[0])
     first_e = jnp.where(surface.is_bare, surface.bare_energy_density, e[0])

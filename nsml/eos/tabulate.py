@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
+from numpy.typing import ArrayLike
 
 from nsml.eos.base import AbstractEOS
 from nsml.eos.rows import Rows, clean_rows
@@ -35,20 +36,30 @@ def tabulate(eos: AbstractEOS) -> Rows:
         raise InputError(Status(status).message)
     if isinstance(eos, TabulatedEOS):
         pressure, energy_density = eos.rows_to_surface()
-        matter = eos.at_pressure(pressure)
-        # On a jump's upper row, the chemical potential is still that of the lower.
-        potential = (matter.energy_density + matter.pressure) / matter.baryon_density
+        matter = jax.device_get(eos.at_pressure(pressure))
     else:
-        exact = np.concatenate([jumps, kinks, [min(end, _PRESSURES[-1])]])
-        exact = np.unique(exact[(exact > 0) & (exact <= _PRESSURES[-1])])
-        clear = np.abs(np.log(_PRESSURES[:, None] / exact)).min(axis=1) > 1e-3
-        sides = np.outer(np.intersect1d(jumps, exact), [-_ACROSS, _ACROSS])
-        on_jump = np.repeat(np.intersect1d(jumps, exact), 2)
-        plain = np.append(_PRESSURES[clear & (end > _PRESSURES)], np.setdiff1d(exact, jumps))
-        pressure, nudged = np.append(plain, on_jump), np.append(plain, on_jump + sides.ravel())
-        order = np.argsort(nudged)
-        matter = eos.at_pressure(nudged[order])
-        pressure, energy_density = pressure[order], np.asarray(matter.energy_density)
-        potential = (matter.energy_density + matter.pressure) / matter.baryon_density
-    density = (energy_density + pressure) / np.asarray(potential)
-    return clean_rows(pressure, energy_density, density if np.isfinite(density).all() else None)
+        pressure, side = _model_rows(jumps, kinks, min(float(end), _PRESSURES[-1]))
+        matter = jax.device_get(eos.at_pressure(pressure * (1 + side * _ACROSS)))
+        energy_density = np.asarray(matter.energy_density)
+    # The chemical potential, unlike the density, is the same on both rows of a jump.
+    potential = (matter.energy_density + matter.pressure) / matter.baryon_density
+    table = np.array([pressure, energy_density, (energy_density + pressure) / potential])
+
+    # Under a bare surface the density hardly changes for decades of pressure: one row serves.
+    flat = energy_density < energy_density[0] * 1.001
+    if pressure[0] > 0 and flat[1]:
+        table = np.column_stack([(0, *table[1:, 0]), table[:, ~flat]])
+    return clean_rows(table[0], table[1], table[2] if np.isfinite(table[2]).all() else None)
+
+
+def _model_rows(jumps: ArrayLike, kinks: ArrayLike, end: float) -> tuple[np.ndarray, np.ndarray]:
+    """Rising pressures, and for each the side of a jump that it is on: -1, 1 or else 0."""
+    exact = np.unique(np.concatenate([jumps, kinks, [end]]))
+    exact = exact[(exact > 0) & (exact <= end)]
+    clear = np.abs(np.log(_PRESSURES[:, None] / exact)).min(axis=1) > 1e-3
+    on_jump = np.intersect1d(jumps, exact)
+    plain = np.append(_PRESSURES[clear & (end > _PRESSURES)], np.setdiff1d(exact, jumps))
+    pressure = np.concatenate([plain, on_jump, on_jump])
+    side = np.repeat([0, -1, 1], [len(plain), len(on_jump), len(on_jump)])
+    order = np.lexsort((side, pressure))
+    return pressure[order], side[order]

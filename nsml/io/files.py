@@ -1,7 +1,7 @@
 """Writing files so that a name never holds half a result, and no result is lost unasked."""
 
 import os
-import tempfile
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +10,8 @@ from pathlib import Path
 from nsml.errors import InputError
 
 PathLike = str | os.PathLike[str]
+
+_unfinished: set[Path] = set()
 
 
 def check_writable(path: PathLike, *, overwrite: bool) -> None:
@@ -26,29 +28,47 @@ def check_writable(path: PathLike, *, overwrite: bool) -> None:
 
 
 @contextmanager
+def _beside(path: Path) -> Iterator[Path]:
+    """A hidden name next to `path`. Whatever still has it at the end is removed."""
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+    _unfinished.add(partial)
+    try:
+        yield partial
+    finally:
+        _remove(partial)
+        _unfinished.discard(partial)
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def remove_unfinished() -> None:
+    """Remove what is being written, for a process that is about to be ended."""
+    for partial in list(_unfinished):
+        _remove(partial)
+
+
+@contextmanager
 def atomic_path(path: PathLike, *, overwrite: bool) -> Iterator[Path]:
     """Yield a temporary path that takes the name `path` once the block has finished."""
     path = Path(path)
     check_writable(path, overwrite=overwrite)
-    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
-    try:
+    with _beside(path) as partial:
         yield partial
         # Another run may have taken the name meanwhile.
         check_writable(path, overwrite=overwrite)
         partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 @contextmanager
 def atomic_folder(path: PathLike) -> Iterator[Path]:
-    """Yield a temporary folder that takes the new name `path` once the block has finished."""
-    path = Path(path)
-    if path.exists():
+    """The same for a folder, which is never overwritten."""
+    if Path(path).exists():
         raise InputError(f"{path} already exists. Choose another name for the folder.")
-    check_writable(path, overwrite=False)
-    with tempfile.TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent) as parent:
-        partial = Path(parent, "partial")
+    with atomic_path(path, overwrite=False) as partial:
         partial.mkdir()
         yield partial
-        partial.rename(path)

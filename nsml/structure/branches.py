@@ -1,6 +1,7 @@
 """The stable branches of a sequence, from its turning points."""
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
@@ -8,6 +9,7 @@ from nsml.status import Status, first_failure, require
 from nsml.structure.interpolation import Column, peak_near
 
 MAX_BRANCHES = 4
+_MASS_NOISE = 1e-5  # relative, between neighbours among 64 stars
 
 
 class Branches(eqx.Module):
@@ -35,10 +37,13 @@ def _stable_intervals(mass: Column, radius: Column) -> Bool[Array, " star-1"]:
     and Meltzer 1966). The other kind lies on the final spiral, well below the maximum mass.
     """
     mass_step, radius_step = jnp.diff(mass), jnp.diff(radius)
-    rising = mass_step > 0
+    interval = jnp.arange(len(mass_step), dtype=jnp.int32)
+    # A change as small as the solver's error is no turning point, so the last direction holds.
+    clear = jnp.abs(mass_step) > _MASS_NOISE * (64 / len(mass)) ** 2 * mass[1:]
+    rising = jax.lax.cummax(jnp.where(clear, 2 * interval + (mass_step > 0), -1)) % 2 == 1
+    rising &= ~jnp.isnan(mass_step)
     anticlockwise = radius_step[:-1] * mass_step[1:] > mass_step[:-1] * radius_step[1:]
     on_spiral = ~rising[:-1] & rising[1:] & anticlockwise & (mass[1:-1] < 0.95 * mass.max())
-    interval = jnp.arange(len(rising))
     return rising & (interval < jnp.min(jnp.where(on_spiral, interval[1:], len(rising))))
 
 

@@ -17,6 +17,7 @@ STAR_PANELS, OUTER_PANELS = 16, 8
 
 _SURVEY_POINTS = 40
 _HIGHEST_ENERGY_DENSITY = 3e5  # MeV/fm^3; no stable star above 0.17 solar masses gets there
+_ACROSS_JUMP = np.array([1 - 1e-9, 1 + 1e-9])
 _UNUSED = 1e-30  # stands for an absent feature, at a pressure below every edge
 
 
@@ -24,7 +25,7 @@ class Pins(NamedTuple):
     """Edges wanted, the most important first. Each is dropped if too near an earlier one."""
 
     position: Float[Array, " pin"]
-    clearance: Float[np.ndarray, " pin"]
+    clearance: Float[Array | np.ndarray, " pin"]
 
 
 def _feature_enthalpies(barotrope: Barotrope) -> Float[Array, " feature"]:
@@ -70,7 +71,10 @@ def _uniform_star_log_mass(log_pressure: Array, share: Array) -> Array:
 
 
 def log_pressure_range(barotrope: Barotrope) -> tuple[Scalar, Scalar]:
-    """ln p from a star of about a quarter solar mass to beyond the last that can be stable."""
+    """ln p from a star of about a quarter solar mass to beyond the last that can be stable.
+
+    The range is empty for an EOS that ends before it makes any neutron star.
+    """
     top = jnp.log(jnp.minimum(barotrope.max_pressure, _HIGHEST_ENERGY_DENSITY / 3))
     survey = jnp.linspace(jnp.minimum(math.log(1e-2), top - 8), top, _SURVEY_POINTS)
     enthalpy = barotrope.enthalpy(jnp.exp(survey))
@@ -90,21 +94,28 @@ def log_pressure_range(barotrope: Barotrope) -> tuple[Scalar, Scalar]:
     high = _crossing(middle[::-1], may_be_stable[::-1]) + 0.7
     collapsed = _crossing(survey[1:], middle - log_share - math.log(_HIGHEST_ENERGY_DENSITY))
     high = jnp.minimum(jnp.maximum(high, low + 3), collapsed)
-    return jnp.minimum(low, high - 1), high
+    return jnp.where(compact.max() > 0, jnp.minimum(low, high - 1), high), high
 
 
 def _central_pins(barotrope: Barotrope, resolution: int) -> Pins:
     """Pins in ln p. Narrow panels flank each jump, as the sequence turns sharply there."""
     lows, highs = barotrope.jumps.T
-    flanks = [(highs, 0.04 / resolution), (lows, -0.08 / resolution), (highs, 0.2 / resolution)]
-    wanted = [
-        *((side, 0.0, 0.002 / resolution**3) for side in (highs, lows)),
-        (barotrope.kinks, 0.0, 0.02 / resolution**2),
-        *((side, shift, abs(shift) / 2) for side, shift in flanks),
+    sides = barotrope.at_pressure(jnp.maximum(barotrope.jumps, _UNUSED) * _ACROSS_JUMP)
+    # Equal steps in enthalpy are this much shorter in ln p under a jump than over it.
+    shrink = sides.energy_density[:, 0] / sides.energy_density[:, 1]
+    flanks = [
+        (highs, jnp.full_like(highs, 0.04)),
+        (lows, -0.14 * shrink),
+        (highs, jnp.full_like(highs, 0.2)),
+        (jnp.where(shrink < 0.4, lows, 0), -0.7 * shrink),
     ]
-    pressures, *settings = zip(*wanted, strict=True)
-    shifts, clearances = np.repeat(settings, [len(side) for side in pressures], axis=1)
-    return Pins(jnp.log(jnp.maximum(jnp.concatenate(pressures), _UNUSED)) + shifts, clearances)
+    pressures = jnp.concatenate([highs, lows, barotrope.kinks, *(side for side, _ in flanks)])
+    shifts = jnp.concatenate([shift for _, shift in flanks]) / resolution
+    exact = np.repeat(
+        [0.002 / resolution**3, 0.02 / resolution**2], [2 * len(lows), len(barotrope.kinks)]
+    )
+    position = jnp.log(jnp.maximum(pressures, _UNUSED)) + jnp.pad(shifts, (len(exact), 0))
+    return Pins(position, jnp.append(exact, jnp.abs(shifts) / 2))
 
 
 def divide(low: Scalar, high: Scalar, pins: Pins, panels: int) -> Float[Array, " edge"]:

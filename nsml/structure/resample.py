@@ -26,7 +26,7 @@ _FLAT = 0.03  # |dln M / dln Lambda| at which a curve has as good as reached its
 
 def sequences_from_curves(curves: Sequence[CurveRows]) -> StarSequence:
     """A batch of sequences of 64 stars, resampled with a star on each turning point."""
-    # Imported here because it is slow to load and seldom needed.
+    # Imported here because scipy is slow to load and seldom needed.
     from scipy.interpolate import PchipInterpolator
 
     paths = [_path(curve) for curve in curves]
@@ -55,11 +55,10 @@ def _path(curve: CurveRows) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _turning_points(distance: np.ndarray, logs: np.ndarray) -> np.ndarray:
-    mass = logs[0]
-    rising = np.diff(mass) > 0
-    turns = np.flatnonzero(np.diff(rising)) + 1
-    swings = np.abs(np.diff(mass[[0, *turns, -1]]))
-    turns = turns[np.minimum(swings[:-1], swings[1:]) > _LEAST_TURN][: 2 * MAX_BRANCHES]
+    from scipy.signal import find_peaks
+
+    peaks = (find_peaks(sign * logs[0], prominence=_LEAST_TURN)[0] for sign in (1, -1))
+    turns = np.sort(np.concatenate(list(peaks)))[: 2 * MAX_BRANCHES]
     return np.pad(distance[turns], (0, 2 * MAX_BRANCHES - len(turns)))
 
 

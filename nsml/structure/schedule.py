@@ -11,8 +11,8 @@ from nsml.structure.grid import OUTER_PANELS, STAR_PANELS
 from nsml.structure.quartic import POINTS_PER_PANEL
 
 # A series takes each star this far from its centre toward the bottom of its own panel.
-_SERIES_REACH = 0.05
-_SMOOTH_STEPS, _JUMP_STEPS = 32, 48
+_SERIES_REACH = 0.08
+_SMOOTH_STEPS, _JUMP_STEPS = 36, 54
 
 
 class Schedule(NamedTuple):
@@ -49,7 +49,7 @@ def _share_steps(steps: int, resolution: int) -> tuple[np.ndarray, ...]:
     for group in range(STAR_PANELS * resolution):
         depth = np.arange(outer + group + 1)
         weight = (1 + depth / 2) ** -4.5
-        weight[0] *= 1.4
+        weight[0] *= 0.6
         weight[-outer:] += envelope / (1 + 1.8 * group / resolution) ** 2
         counts = np.ones(len(depth), int)
         for _ in range(steps - len(depth)):
@@ -67,7 +67,8 @@ def sequence_schedule(edges: Float[Array, " edge"], resolution: int, *, jumps: b
     in_own_panel = (panel == panel[0])[:, None]
     entry = np.where(in_own_panel, centre * (1 - _SERIES_REACH), 1.0)
     if not jumps:
-        return Schedule(panel, centre, entry, 1 - before, 1 - after)
+        grading = np.where(in_own_panel[:, 0], 4 / 3, 1)
+        return Schedule(panel, centre, entry, 1 - before**grading, 1 - after**grading)
 
     # A small dense core pulls like a point mass, so the steps must grow with the distance from
     # it. They are even in the fourth root of the depth in enthalpy, for a group's first star.

@@ -195,6 +195,11 @@ def sequence_kernel(
     matter = barotrope.at_enthalpy(point_enthalpies(edges))
     schedule = sequence_schedule(edges, resolution, jumps=len(barotrope.jumps) > 0)
     surface = integrate(fit_panels(edges, matter.pressure), schedule, extras=extras)
+    if limits[0] is not None:
+        # Toward the minimum mass, envelopes swell beyond what the outer panels resolve.
+        surface = surface._replace(
+            v=jnp.where(surface.v[0, 0] > 1.5 * edges[1], surface.v, jnp.nan)
+        )
 
     centre = jax.tree.map(lambda values: values[:, -len(schedule.panel[0]) :], matter)
     request = require((low > -jnp.inf) & (low < high), Status.PRESSURE_OUT_OF_RANGE)
