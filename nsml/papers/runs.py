@@ -70,7 +70,7 @@ class Run:
 def open_run(
     paper: str, settings: Settings, populations: Iterable[StableCurves], folder: PathLike | None
 ) -> Run:
-    """Start or resume a run. The default folder is named after the paper and the settings."""
+    """Start or resume a run that trains on these EOS. The default folder is named after both."""
     record = {
         "paper": paper,
         **asdict(settings),

@@ -113,7 +113,7 @@ class Experiment:
         self, populations: Populations, settings: Settings, folder: PathLike | None = None
     ) -> None:
         self.settings = settings
-        self.run = open_run("hyperons", settings, [*populations.nl, *populations.ddb], folder)
+        self.run = open_run("hyperons", settings, populations.nl, folder)
         known, test = self._split(populations.nl, _TEST_SHARE, "test")
         training, validation = self._split(known, _VALIDATION_SHARE, "validation")
         self.sets = {
