@@ -36,19 +36,21 @@ def star_schedule(panels: int) -> Schedule:
 
 
 @cache
-def _share_steps(steps: int, resolution: int) -> tuple[np.ndarray, ...]:
+def _share_steps(resolution: int, *, jumps: bool) -> tuple[np.ndarray, ...]:
     """For each step and group: the panel, and the parts of the way across it done before and after.
 
     All groups take as many steps, at least one a panel. Each further step goes where it removes
     most error. The weights model that error, as measured over wide priors: it is greatest near
     the centre, where the equations are singular, and in the swollen envelopes of light stars.
+    The pull of a dense core carries it further out.
     """
+    steps, reach = (_JUMP_STEPS * resolution, 4) if jumps else (_SMOOTH_STEPS * resolution, 2)
     outer = OUTER_PANELS * resolution
     envelope = 2 * 0.45 ** (np.arange(outer)[::-1] / resolution) / resolution**3
     groups = []
     for group in range(STAR_PANELS * resolution):
         depth = np.arange(outer + group + 1)
-        weight = (1 + depth / 2) ** -4.5
+        weight = (1 + depth / reach) ** -4.5
         weight[0] *= 0.6
         weight[-outer:] += envelope / (1 + 1.8 * group / resolution) ** 2
         counts = np.ones(len(depth), int)
@@ -61,8 +63,7 @@ def _share_steps(steps: int, resolution: int) -> tuple[np.ndarray, ...]:
 
 def sequence_schedule(edges: Float[Array, " edge"], resolution: int, *, jumps: bool) -> Schedule:
     """Four stars in each of the upper panels, which all reach the surface on the same step."""
-    steps = (_JUMP_STEPS if jumps else _SMOOTH_STEPS) * resolution
-    panel, before, after = _share_steps(steps, resolution)
+    panel, before, after = _share_steps(resolution, jumps=jumps)
     centre = np.arange(1, POINTS_PER_PANEL + 1)[:, None] / POINTS_PER_PANEL
     in_own_panel = (panel == panel[0])[:, None]
     entry = np.where(in_own_panel, centre * (1 - _SERIES_REACH), 1.0)

@@ -4,7 +4,7 @@ import pytest
 import nsml
 from tests.helpers import MS1, SLY, TWINS, approx, both, observables, table_of
 
-# Mmax, R(1.4) and Lambda(1.4) as another solver finds them. Coarse tables depend on the interpolant.
+# Mmax, R(1.4) and Lambda(1.4) from another solver. Coarse tables depend on the interpolant.
 SAMPLES = {
     "compose/BSk24": (2.279, 12.59, 520),
     "lal/LALSimNeutronStarEOS_SLY.dat": (2.049, 11.73, 297),
