@@ -35,7 +35,7 @@ def hyperons(progress):
         return {"accuracy": result.test.accuracy, "DDB accuracy": result.transfer.accuracy}
 
     # One model for each kind of input and each noise level.
-    cells = [experiment.cells(*cell)[0] for cell in (("L0", 5), ("R2", 10), ("RL1", 10))]
+    cells = [experiment.cells(*cell)[0] for cell in (("L0", 5), ("RL1", 10), ("R2", 10))]
     return experiment, load_populations(experiment.FULL.count, progress), cells, scores
 
 
