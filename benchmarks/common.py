@@ -2,6 +2,8 @@
 
 import os
 import platform
+import subprocess
+import sys
 import time
 from importlib.metadata import version
 from pathlib import Path
@@ -38,6 +40,19 @@ def best_time(function, repeats=5):
     """The least of several timings in seconds, after one call that may compile."""
     seconds(function)
     return min(seconds(function) for _ in range(repeats))
+
+
+def run_command(folder, *arguments):
+    """Seconds and peak GB of one nsml command, run in `folder` with its cache there."""
+    command = [sys.executable, "-m", "nsml", *arguments]
+    environment = os.environ | {"NSML_CACHE": str(folder)}
+    environment.pop("JAX_COMPILATION_CACHE_DIR", None)
+    start = time.perf_counter()
+    process = subprocess.Popen(command, cwd=folder, env=environment, stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"Failed: {' '.join(command)}")
+    return time.perf_counter() - start, usage.ru_maxrss / 2**20
 
 
 def random_read_polytropes(count, seed=0):

@@ -1,33 +1,25 @@
 """The speed of mean-field EOS, of their populations and of a calibration.
 
-python benchmarks/mean_field.py [--skip-calibration]
+python -m benchmarks.mean_field [--skip-calibration]
 """
 
 import argparse
 import os
-import subprocess
-import sys
 import tempfile
-import time
-from pathlib import Path
 
-from common import best_time, describe_machine, lal_seconds_per_eos, pin_to_one_core
+from benchmarks.common import (
+    best_time,
+    describe_machine,
+    lal_seconds_per_eos,
+    pin_to_one_core,
+    run_command,
+)
 
 EOS = 2048
 
 
 def generate(folder, *arguments):
-    """Seconds and peak GB of one `nsml generate`, with its cache in `folder`."""
-    command = [sys.executable, "-m", "nsml", "generate", *arguments]
-    command += ["--overwrite", "-o", str(Path(folder, "population.h5"))]
-    environment = os.environ | {"NSML_CACHE": folder}
-    environment.pop("JAX_COMPILATION_CACHE_DIR", None)
-    start = time.perf_counter()
-    process = subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"Failed: {' '.join(command)}")
-    return time.perf_counter() - start, usage.ru_maxrss / 2**20
+    return run_command(folder, "generate", *arguments, "--overwrite", "-o", "population.h5")
 
 
 def whole_commands(calibrate):

@@ -1,6 +1,6 @@
 """The default short training schedule against the papers' full one, on three models a paper.
 
-    python benchmarks/schedules.py FOLDER [hyperons | phase-transitions] [--workers N]
+    python -m benchmarks.schedules FOLDER [hyperons | phase-transitions] [--workers N]
 
 Both schedules get the same data and the same first weights. Finished models are kept in FOLDER,
 so a stopped run resumes at the next one.

@@ -1,6 +1,6 @@
 """Training speed on one core, against PyTorch and nflows if they are installed.
 
-    python benchmarks/training.py
+    python -m benchmarks.training
 
 Each side makes whole shuffled epochs over data in memory, with the same layers, optimiser and
 batch. nsml's time is that of `fit`, with its checks of the data and one batch of validation.
@@ -10,7 +10,7 @@ from importlib.metadata import version
 from importlib.util import find_spec
 from itertools import pairwise
 
-from common import best_time, describe_machine, pin_to_one_core
+from benchmarks.common import best_time, describe_machine, pin_to_one_core
 
 pin_to_one_core()
 

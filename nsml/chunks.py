@@ -50,7 +50,7 @@ def map_in_chunks(function: Callable[..., PyTree], many: PyTree, *shared: PyTree
     # The first call compiles, so that the threads do not each compile the same.
     first = run(0)
     leaves, structure = jax.tree.flatten(first)
-    wholes = [_aligned_empty((count, *leaf.shape[1:]), leaf.dtype) for leaf in leaves]
+    wholes = [aligned_empty((count, *leaf.shape[1:]), leaf.dtype) for leaf in leaves]
     store(0, first)
     threads = ThreadPoolExecutor(_usable_cores() if on_cpu else 1)
     try:
@@ -71,7 +71,7 @@ def _compiled_map(*, tuned: bool) -> Callable[..., PyTree]:
     return eqx.filter_jit(_map, **(options if tuned else {}))
 
 
-def _aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     """On a 64-byte boundary, where JAX takes the memory over instead of copying it."""
     length = int(np.prod(shape)) * dtype.itemsize
     memory = np.empty(length + 64, np.uint8)

@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from nsml.arrays import as_float, concatenate
-from nsml.chunks import _aligned_empty, map_in_chunks
+from nsml.chunks import aligned_empty, map_in_chunks
 from nsml.errors import InputError
 from nsml.learning.training import numpy_generator
 from nsml.observations.mass_functions import (
@@ -191,7 +191,7 @@ def draw_mocks(
     owners = np.repeat(np.arange(len(curves.max_mass)), per_eos // size)
     # Aligned, so that training reads this memory instead of a copy.
     shape = len(owners), size, recipe.stars, len(kinds), 2
-    bundles = _aligned_empty(shape, np.dtype(np.float32))
+    bundles = aligned_empty(shape, np.dtype(np.float32))
     for start in range(0, len(owners), _BUNDLES_AT_ONCE):
         numbers = np.arange(start, min(start + _BUNDLES_AT_ONCE, len(owners)))
         members = jax.tree.map(itemgetter(owners[numbers]), curves), numbers
