@@ -52,7 +52,7 @@ def map_in_chunks(function: Callable[..., PyTree], many: PyTree, *shared: PyTree
     leaves, structure = jax.tree.flatten(first)
     wholes = [aligned_empty((count, *leaf.shape[1:]), leaf.dtype) for leaf in leaves]
     store(0, first)
-    threads = ThreadPoolExecutor(_usable_cores() if on_cpu else 1)
+    threads = ThreadPoolExecutor(len(usable_cores()) if on_cpu else 1)
     try:
         list(threads.map(lambda start: store(start, run(start)), range(size, count, size)))
     finally:
@@ -79,6 +79,6 @@ def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     return memory[start : start + length].view(dtype).reshape(shape)
 
 
-def _usable_cores() -> int:
+def usable_cores() -> list[int]:
     affinity = getattr(os, "sched_getaffinity", None)
-    return len(affinity(0)) if affinity else os.cpu_count() or 1
+    return sorted(affinity(0)) if affinity else list(range(os.cpu_count() or 1))

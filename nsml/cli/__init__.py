@@ -1,7 +1,6 @@
 """The `nsml` command. Results go to stdout, and progress and messages to stderr."""
 
 import logging
-import os
 import signal
 import sys
 
@@ -18,7 +17,7 @@ from nsml.cli.solve import list_names, solve
 from nsml.cli.train import train
 from nsml.errors import InputError
 from nsml.io.cache import cache_folder
-from nsml.io.files import remove_unfinished
+from nsml.io.files import exit_without_partial_files
 
 app = typer.Typer(
     help="Neutron stars from equations of state, and what observations say of their matter.",
@@ -32,17 +31,11 @@ app.command("list")(list_names)
 app.add_typer(reproduce, name="reproduce")
 
 
-def _terminate(number: int, _: object) -> None:
-    # An exception raised here would be lost if it struck inside one of JAX's callbacks.
-    remove_unfinished()
-    os._exit(128 + number)
-
-
 def main() -> None:
     logging.basicConfig(format="%(message)s")
     # A name that the terminal cannot show must not cost the result.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    signal.signal(signal.SIGTERM, _terminate)
+    signal.signal(signal.SIGTERM, exit_without_partial_files)
     if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)

@@ -46,10 +46,11 @@ def _remove(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
-def remove_unfinished() -> None:
-    """Remove what is being written, for a process that is about to be ended."""
+def exit_without_partial_files(signal_number: int, _: object) -> None:
+    """A signal handler. Raising `SystemExit` would not do: JAX's callbacks swallow exceptions."""
     for partial in list(_unfinished):
         _remove(partial)
+    os._exit(128 + signal_number)
 
 
 @contextmanager

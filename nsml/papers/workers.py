@@ -6,7 +6,6 @@ XLA spreads a small network over cores at a loss, and threads would share its po
 import multiprocessing
 import os
 import signal
-import sys
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection, wait
@@ -14,7 +13,9 @@ from typing import Any, TypeVar, cast
 
 import jax
 
+from nsml.chunks import usable_cores
 from nsml.errors import InputError
+from nsml.io.files import exit_without_partial_files
 from nsml.progress import Progress
 
 Job = TypeVar("Job")
@@ -25,7 +26,7 @@ _INHERITED = ("jax_compilation_cache_dir", "jax_persistent_cache_min_compile_tim
 
 
 def default_workers() -> int:
-    return min(len(_cores()), _MOST_BY_DEFAULT) if jax.default_backend() == "cpu" else 1
+    return min(len(usable_cores()), _MOST_BY_DEFAULT) if jax.default_backend() == "cpu" else 1
 
 
 def run_jobs(
@@ -62,11 +63,6 @@ def run_jobs(
                     "run again, with fewer workers."
                 ) from None
     return [results[number] for number in range(len(jobs))]
-
-
-def _cores() -> list[int]:
-    affinity = getattr(os, "sched_getaffinity", None)
-    return sorted(affinity(0)) if affinity else list(range(os.cpu_count() or 1))
 
 
 def _start(index: int, stack: ExitStack) -> Connection:
@@ -114,12 +110,11 @@ def _deal(
 def _serve(connection: Connection, index: int, config: dict[str, Any]) -> None:
     # Before JAX first computes, which is when it counts its cores.
     if pin := getattr(os, "sched_setaffinity", None):
-        pin(0, {_cores()[index % len(_cores())]})
+        pin(0, {usable_cores()[index % len(usable_cores())]})
     for name, value in config.items():
         jax.config.update(name, value)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides
-    # Leaving by an exception lets a write in progress remove its temporary file.
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    signal.signal(signal.SIGTERM, exit_without_partial_files)
     with suppress(EOFError, ConnectionError):  # the parent has finished
         function = connection.recv()
         while True:
@@ -129,5 +124,3 @@ def _serve(connection: Connection, index: int, config: dict[str, Any]) -> None:
             except (InputError, OSError) as error:
                 reply = "error", error
             connection.send(reply)
-    # Nothing is left to write, and a signal during JAX's own clean-up would print a traceback.
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)

@@ -42,7 +42,7 @@ def load_populations(count: int, progress: Progress = silent) -> Populations:
         size = round(_SIZES[family] * count / _SIZES["nl"])
         # A few more EOS to test on are not worth a new calibration.
         size = min(size, max(count, SHIPPED_SIZES[family]))
-        population = cached_population(CALIBRATIONS[family], size, progress=progress)  # type: ignore[arg-type]
+        population = cached_population(CALIBRATIONS[family], size, progress=progress)
         solved = np.isfinite(population.stars.max_mass)
         if not solved.all():
             _log.warning("Left out %d %s EOS that could not be solved.", np.sum(~solved), family)
