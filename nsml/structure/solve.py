@@ -70,8 +70,8 @@ def solve_sequence(
     """The stars of an EOS, from about a quarter solar mass to beyond the last stable one.
 
     Args:
-        min_pressure, max_pressure: Another range of central pressures, MeV/fm^3. The first star
-            lies one spacing above `min_pressure`.
+        min_pressure: Reach down to this central pressure (MeV/fm^3), to within one spacing.
+        max_pressure: End at this one.
         resolution: Multiplies the number of stars (64) and of steps. Errors fall as its fourth
             power.
         extras: Also find baryon masses and moments of inertia.
@@ -186,10 +186,10 @@ def sequence_kernel(
 ) -> StarSequence:
     """`solve_sequence` without the checks of its Python boundary."""
     barotrope = eos.barotrope()
-    low, high = (
-        automatic if limit is None else jnp.log(limit)
-        for automatic, limit in zip(grid.log_pressure_range(barotrope), limits, strict=True)
-    )
+    low, high = grid.log_pressure_range(barotrope)
+    # A higher start would leave the outer panels too wide for the crust.
+    low = low if limits[0] is None else jnp.minimum(low, jnp.log(limits[0]))
+    high = high if limits[1] is None else jnp.log(limits[1])
     high = jnp.minimum(high, jnp.log(barotrope.max_pressure))
     edges = grid.sequence_edges(barotrope, (low, high), resolution)
     matter = barotrope.at_enthalpy(point_enthalpies(edges))
@@ -197,9 +197,9 @@ def sequence_kernel(
     surface = integrate(fit_panels(edges, matter.pressure), schedule, extras=extras)
     if limits[0] is not None:
         # Toward the minimum mass, envelopes swell beyond what the outer panels resolve.
-        surface = surface._replace(
-            v=jnp.where(surface.v[0, 0] > 1.5 * edges[1], surface.v, jnp.nan)
-        )
+        outer = grid.OUTER_PANELS * resolution
+        resolved = surface.v[0, 0] > 1.5 * edges[outer] / outer
+        surface = surface._replace(v=jnp.where(resolved, surface.v, jnp.nan))
 
     centre = jax.tree.map(lambda values: values[:, -len(schedule.panel[0]) :], matter)
     request = require((low > -jnp.inf) & (low < high), Status.PRESSURE_OUT_OF_RANGE)

@@ -95,6 +95,7 @@ def test_lighter_stars_are_solved_or_refused():
     sequence = nsml.solve_sequence(eos, min_pressure=1.2, resolution=2)
     assert sequence.mass[0] < 0.12
     assert_accurate(sequence, pieces)
+    assert_accurate(nsml.solve_sequence(eos, min_pressure=600.0, resolution=2), pieces)
     with pytest.raises(nsml.InputError, match="resolution"):
         nsml.solve_sequence(eos, min_pressure=0.8, resolution=2)
 
