@@ -25,7 +25,7 @@ _CRUST_LOG_DENSITIES = math.log(10) * np.append(
 ) - math.log(MEV_FM3_IN_G_CM3)
 _BRIDGE_ROWS = 16
 _CLEARLY_BELOW = 0.7
-OUTER_ROWS = len(_CRUST_LOG_DENSITIES) + _BRIDGE_ROWS
+CRUST_TAIL_GAMMA = 1.5  # dln p / dln e below the crust's first row
 
 
 class Surface(NamedTuple):
@@ -90,7 +90,7 @@ def crust_rows(first_pressure: Scalar, first_energy_density: Scalar) -> tuple[Ro
 
 
 def with_outer_rows(p: Rows, e: Rows, surface: Surface) -> tuple[Rows, Rows]:
-    """The table behind `OUTER_ROWS` more rows, which repeat one row unless they are a crust."""
+    """The table behind a fixed number of rows, which repeat one row unless they are a crust."""
     # A crust on self-bound matter ends where neutrons would drip into the core.
     drip = jnp.exp(fits.log_pressure(fits.FIT_COEFFICIENTS["SLy"], jnp.log(_DRIP)))
     p = jnp.maximum(

@@ -15,7 +15,13 @@ from nsml.eos.base import AbstractEOS
 from nsml.eos.features import find_features
 from nsml.eos.rows import MIN_ROWS, Rows, clean_rows
 from nsml.eos.spline import Spline, estimate_slopes
-from nsml.eos.surface import LEAST_NUCLEAR, Surface, judge_surface, with_outer_rows
+from nsml.eos.surface import (
+    CRUST_TAIL_GAMMA,
+    LEAST_NUCLEAR,
+    Surface,
+    judge_surface,
+    with_outer_rows,
+)
 from nsml.errors import InputError
 from nsml.status import Status, require
 from nsml.units import IRON_MASS_PER_BARYON
@@ -127,7 +133,7 @@ class TabulatedEOS(AbstractEOS):
         # With this offset, the MIT bag model is a straight line.
         offset = jnp.where(surface.is_bare, e[0] / 3, 0.0)
         x, y = jnp.log(p + offset), jnp.log(e)
-        tail_gamma = jnp.where(surface.needs_crust, 1.5, surface.gamma)
+        tail_gamma = jnp.where(surface.needs_crust, CRUST_TAIL_GAMMA, surface.gamma)
         spline = Spline(x, y, estimate_slopes(x, y), offset=offset, tail_gamma=tail_gamma)
 
         anchor_pressure, anchor_potential = self.anchor

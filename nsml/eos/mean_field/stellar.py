@@ -10,7 +10,7 @@ from nsml.eos.mean_field.equilibrium import UniformMatter
 from nsml.eos.mean_field.hyperons import HYPERONS
 from nsml.eos.phases import Scalar
 from nsml.eos.spline import Intervals, Rows, Spline, estimate_slopes
-from nsml.eos.surface import crust_rows
+from nsml.eos.surface import CRUST_TAIL_GAMMA, crust_rows
 from nsml.status import Status
 
 # The muon's and the hyperons'. With room for all, every model shares one compiled star solver.
@@ -48,7 +48,7 @@ class StellarMatter(AbstractEOS):
 
         def spline_with(arch: Array | float) -> Spline:
             slopes = jnp.append(start, slope[:-1] + arch), jnp.append(end, slope[1:] - arch)
-            return Spline(x, y, slopes, tail_gamma=1.5)
+            return Spline(x, y, slopes, tail_gamma=CRUST_TAIL_GAMMA)
 
         gains = jnp.diff(spline_with(0.0).enthalpies[outer:])
         spline = spline_with(jnp.where(p[1:] > self.past_patch, _arch(n, p, e, gains), 0))

@@ -55,7 +55,6 @@ class Result:
 
     cell: Cell
     threshold: float
-    best_epoch: int
     scores: FlowScores
     controls: dict[str, Estimate]
     latent: dict[str, Float[np.ndarray, "catalog feature"]]
@@ -98,7 +97,6 @@ class Experiment:
         return Result(
             cell,
             threshold,
-            flow.best.number,
             evaluate_flow(flow, tests[ORDINARY], [tests[name] for name in EXOTIC]),
             {name: mean(flow.score(tests[name]) > threshold) for name in CONTROLS},
             {name: flow.output(mocks) for name, mocks in tests.items()},
