@@ -1,44 +1,69 @@
 """The `nsml` command. Results go to stdout, and progress and messages to stderr."""
 
+import importlib
 import logging
 import signal
 import sys
+from typing import Any
 
-import jax
 import typer
+from typer.core import TyperCommand, TyperGroup
 
-from nsml.cli.detect import detect
-from nsml.cli.evaluate import evaluate
-from nsml.cli.export import export
-from nsml.cli.generate import generate
-from nsml.cli.mock import mock
-from nsml.cli.reproduce import reproduce
-from nsml.cli.solve import list_names, solve
-from nsml.cli.train import train
 from nsml.errors import InputError
-from nsml.io.cache import cache_folder
-from nsml.io.files import exit_without_partial_files
 
-app = typer.Typer(
-    help="Neutron stars from equations of state, and what observations say of their matter.",
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-)
-for command in (solve, generate, mock, train, evaluate, detect, export):
-    app.command()(command)
-app.command("list")(list_names)
-app.add_typer(reproduce, name="reproduce")
+# Each command's place in this package, and its line in the help.
+_COMMANDS = {
+    "solve": ("solve.solve", "The maximum mass, stable branches and chosen stars of one EOS."),
+    "list": ("solve.list_names", "The built-in EOS, and the families to generate."),
+    "generate": ("generate.generate", "Solve a population of EOS, from a family or from files."),
+    "export": ("export.export", "Write an EOS, its stars or a population for other programs."),
+    "detect": ("detect.detect", "Whether measured stars hold hyperons or a phase transition."),
+    "mock": ("mock.mock", "Draw mock catalogs from each EOS of a population."),
+    "train": ("train.train", "Train a classifier or an anomaly-detecting flow."),
+    "evaluate": ("evaluate.evaluate", "Test a trained network on mock catalogs."),
+    "reproduce": ("reproduce.reproduce", "Train and test the networks of a paper."),
+}
+_SETTINGS: dict[str, Any] = {"add_completion": False, "pretty_exceptions_enable": False}
+
+
+class _Commands(TyperGroup):
+    """Imports a command, and with it JAX, only to run it. The list of commands needs neither."""
+
+    def __init__(self, **options: Any) -> None:
+        listed = {name: TyperCommand(name, help=line) for name, (_, line) in _COMMANDS.items()}
+        super().__init__(**options | {"commands": listed})
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        name, _, arguments = super().resolve_command(ctx, args)
+        module, attribute = _COMMANDS[str(name)][0].split(".")
+        command = getattr(importlib.import_module(f"{__name__}.{module}"), attribute)
+        if not isinstance(command, typer.Typer):
+            function, command = command, typer.Typer(**_SETTINGS)
+            command.command(name)(function)
+        return name, typer.main.get_command(command), arguments
+
+
+app = typer.Typer(cls=_Commands, no_args_is_help=True, **_SETTINGS)
+
+
+@app.callback()
+def _prepare() -> None:
+    """Neutron stars from equations of state, and what observations say of their matter."""
+    import jax
+
+    from nsml.io.cache import cache_folder
+    from nsml.io.files import exit_without_partial_files
+
+    signal.signal(signal.SIGTERM, exit_without_partial_files)
+    if jax.config.values["jax_compilation_cache_dir"] is None:
+        jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
 
 
 def main() -> None:
     logging.basicConfig(format="%(message)s")
     # A name that the terminal cannot show must not cost the result.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    signal.signal(signal.SIGTERM, exit_without_partial_files)
-    if jax.config.values["jax_compilation_cache_dir"] is None:
-        jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
     try:
         app(prog_name="nsml")
     except (InputError, OSError) as error:

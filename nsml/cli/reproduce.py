@@ -16,7 +16,9 @@ from nsml.errors import InputError
 from nsml.papers.runs import Run, Settings
 from nsml.papers.workers import default_workers, run_jobs
 
-reproduce = typer.Typer(help="Train and test the networks of a paper.", no_args_is_help=True)
+reproduce = typer.Typer(
+    help="Train and test the networks of a paper.", no_args_is_help=True, add_completion=False
+)
 
 Folder = Annotated[
     Path | None,

@@ -2,14 +2,17 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jaxtyping import Bool, Float
 
+from nsml.arrays import backend
 from nsml.eos.base import AbstractEOS
 from nsml.eos.quark import MaxwellHybrid
+from nsml.eos.sound_speed import SoundSpeedEOS
 from nsml.eos.three_piece import ThreePiecePolytrope
 from nsml.populations.population import status_reasons
 from nsml.structure.batch import solve_batch
@@ -87,15 +90,19 @@ class Family:
         )
 
 
+def _sound_speed(**speeds: np.ndarray) -> SoundSpeedEOS:
+    values = backend(speeds).stack([speeds[name] for name in _SOUND_SPEEDS], axis=-1)
+    return SoundSpeedEOS(np.array(list(_SOUND_SPEED_RANGES)), values)
+
+
 def _hybrid(
+    hadronic: Callable[..., AbstractEOS],
     transition_pressure: np.ndarray,
     energy_jump: np.ndarray,
     sound_speed_squared: np.ndarray,
-    **hadronic: np.ndarray,
+    **others: np.ndarray,
 ) -> MaxwellHybrid:
-    return MaxwellHybrid(
-        ThreePiecePolytrope(**hadronic), transition_pressure, energy_jump, sound_speed_squared
-    )
+    return MaxwellHybrid(hadronic(**others), transition_pressure, energy_jump, sound_speed_squared)
 
 
 def _lacks_quark_cores(stars: StarSequence, parameters: Parameters) -> np.ndarray:
@@ -124,22 +131,44 @@ _WIDE_POLYTROPES = {
     "n2": Uniform(0.32, 0.70, "fm^-3"),
     "gamma3": Uniform(1.5, 4.0),
 }
-_TRANSITIONS = {
+# cs^2 by baryon density (fm^-3). The lower limits keep out what would be a first-order transition.
+_SOUND_SPEED_RANGES = {
+    0.08: (0.004, 0.04),
+    0.16: (0.015, 0.16),
+    0.26: (0.04, 0.5),
+    0.4: (0.1, 0.9),
+    0.65: (0.1, 1.0),
+    1.1: (0.1, 1.0),
+}
+_SOUND_SPEEDS = {
+    f"cs2_{round(1000 * density)}": Uniform(*limits, "c^2", log=density < 0.5)
+    for density, limits in _SOUND_SPEED_RANGES.items()
+}
+TRANSITIONS = {
     "transition_pressure": Uniform(10.0, 300.0, "MeV/fm^3", log=True),
     "energy_jump": Uniform(50.0, 600.0, "MeV/fm^3"),
     "sound_speed_squared": Uniform(1 / 3, 1.0, "c^2"),
 }
+
+HYBRID_CUTS = (_TOO_LIGHT, _ACAUSAL, Cut("no stable star with a quark core", _lacks_quark_cores))
 
 FAMILIES = {
     family.name: family
     for family in (
         Family("polytrope", _PAPER_POLYTROPES, ThreePiecePolytrope, (_TOO_LIGHT,)),
         Family("wide-polytrope", _WIDE_POLYTROPES, ThreePiecePolytrope, (_TOO_LIGHT, _ACAUSAL)),
+        Family("sound-speed", _SOUND_SPEEDS, _sound_speed, (_TOO_LIGHT,)),
         Family(
             "hybrid",
-            _WIDE_POLYTROPES | _TRANSITIONS,
-            _hybrid,
-            (_TOO_LIGHT, _ACAUSAL, Cut("no stable star with a quark core", _lacks_quark_cores)),
+            _WIDE_POLYTROPES | TRANSITIONS,
+            partial(_hybrid, ThreePiecePolytrope),
+            HYBRID_CUTS,
+        ),
+        Family(
+            "sound-speed-hybrid",
+            _SOUND_SPEEDS | TRANSITIONS,
+            partial(_hybrid, _sound_speed),
+            HYBRID_CUTS,
         ),
     )
 }

@@ -1,0 +1,88 @@
+"""The public names. Each is imported when it is first used."""
+
+from .arrays import stack, take
+from .eos.barotrope import Matter
+from .eos.base import AbstractEOS
+from .eos.fits import AnalyticFit
+from .eos.mean_field import (
+    DD2Model,
+    DDBModel,
+    Hyperons,
+    NonlinearModel,
+    beta_equilibrium,
+    saturation_properties,
+)
+from .eos.named import eos_names
+from .eos.quark import MaxwellHybrid, QuarkMatter
+from .eos.read_polytrope import ReadPolytrope
+from .eos.sound_speed import SoundSpeedEOS
+from .eos.spectral import SpectralEOS
+from .eos.tabulate import tabulate
+from .eos.tabulated import TabulatedEOS
+from .eos.three_piece import ThreePiecePolytrope
+from .errors import InputError
+from .io.catalogs import read_catalog
+from .io.convert import export
+from .io.load import load_eos
+from .io.populations import import_population, load_population, save_population
+from .observations.catalog import Catalog
+from .observations.measurements import builtin_catalog
+from .populations.calibration import Calibration, calibration
+from .populations.families import Cut, Family, Uniform
+from .populations.generate import generate_population
+from .populations.population import Population
+from .status import Status
+from .structure.batch import solve_batch
+from .structure.sequence import StarSequence
+from .structure.solve import solve_profile, solve_sequence, solve_star
+from .structure.star import Profile, Star, binary_tidal_deformability
+from .workflows import detect
+
+__all__ = [
+    "AbstractEOS",
+    "AnalyticFit",
+    "Calibration",
+    "Catalog",
+    "Cut",
+    "DD2Model",
+    "DDBModel",
+    "Family",
+    "Hyperons",
+    "InputError",
+    "Matter",
+    "MaxwellHybrid",
+    "NonlinearModel",
+    "Population",
+    "Profile",
+    "QuarkMatter",
+    "ReadPolytrope",
+    "SoundSpeedEOS",
+    "SpectralEOS",
+    "Star",
+    "StarSequence",
+    "Status",
+    "TabulatedEOS",
+    "ThreePiecePolytrope",
+    "Uniform",
+    "beta_equilibrium",
+    "binary_tidal_deformability",
+    "builtin_catalog",
+    "calibration",
+    "detect",
+    "eos_names",
+    "export",
+    "generate_population",
+    "import_population",
+    "load_eos",
+    "load_population",
+    "read_catalog",
+    "saturation_properties",
+    "save_population",
+    "solve_batch",
+    "solve_profile",
+    "solve_sequence",
+    "solve_star",
+    "stack",
+    "tabulate",
+    "take",
+]
