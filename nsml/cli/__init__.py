@@ -31,7 +31,8 @@ class _Commands(TyperGroup):
 
     def __init__(self, **options: Any) -> None:
         listed = {name: TyperCommand(name, help=line) for name, (_, line) in _COMMANDS.items()}
-        super().__init__(**options | {"commands": listed})
+        options["commands"] = listed
+        super().__init__(**options)
 
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
         name, _, arguments = super().resolve_command(ctx, args)
