@@ -21,12 +21,16 @@ from .eos.tabulate import tabulate
 from .eos.tabulated import TabulatedEOS
 from .eos.three_piece import ThreePiecePolytrope
 from .errors import InputError
+from .inference.likelihood import Likelihood
 from .io.catalogs import read_catalog
 from .io.convert import export
 from .io.load import load_eos
 from .io.populations import import_population, load_population, save_population
+from .io.samples import read_samples
+from .observations.binaries import Binary, SampledBinary
 from .observations.catalog import Catalog
 from .observations.measurements import builtin_catalog
+from .observations.sampled_star import SampledStar
 from .populations.calibration import Calibration, calibration
 from .populations.families import Cut, Family, Uniform
 from .populations.generate import generate_population
@@ -41,6 +45,7 @@ from .workflows import detect
 __all__ = [
     "AbstractEOS",
     "AnalyticFit",
+    "Binary",
     "Calibration",
     "Catalog",
     "Cut",
@@ -49,6 +54,7 @@ __all__ = [
     "Family",
     "Hyperons",
     "InputError",
+    "Likelihood",
     "Matter",
     "MaxwellHybrid",
     "NonlinearModel",
@@ -56,6 +62,8 @@ __all__ = [
     "Profile",
     "QuarkMatter",
     "ReadPolytrope",
+    "SampledBinary",
+    "SampledStar",
     "SoundSpeedEOS",
     "SpectralEOS",
     "Star",
@@ -76,6 +84,7 @@ __all__ = [
     "load_eos",
     "load_population",
     "read_catalog",
+    "read_samples",
     "saturation_properties",
     "save_population",
     "solve_batch",

@@ -1,31 +1,46 @@
 """Whole jobs that join the science to files and the cache."""
 
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 
-from nsml.detection.phase_transition import PhaseTransition, find_phase_transition
-from nsml.io.cache import cached_population
+import jax
+
+from nsml.arrays import as_float
+from nsml.detection.anomaly import find_anomaly
+from nsml.detection.findings import Detection, PhaseTransition, Weighing
+from nsml.detection.questions import PRIORS, QUESTIONS, pairs_of
+from nsml.inference.likelihood import Likelihood
+from nsml.inference.sums import Variants
+from nsml.io.cache import cached_draws
 from nsml.io.catalogs import read_catalog
 from nsml.io.files import PathLike
 from nsml.observations.catalog import Catalog
+from nsml.observations.mass_functions import (
+    MASS_FUNCTIONS,
+    NO_MASS_FUNCTION,
+    AbstractMassFunction,
+    mass_function_named,
+)
 from nsml.observations.measurements import builtin_catalog
 from nsml.populations.generate import check_count_and_seed
+from nsml.populations.priors import Draws
 from nsml.progress import Progress, silent
+from nsml.structure.curves import StableCurves, join_curves
 
 DEFAULT_POPULATION_SIZE = 20_000
 
 
-@dataclass(frozen=True)
-class Detection:
-    """What a catalog says about the matter in its stars."""
-
-    catalog: Catalog
-    phase_transition: PhaseTransition
+def as_catalog(catalog: Catalog | PathLike | None) -> Catalog:
+    """A catalog, the one in a CSV file, or for None the built-in measurements."""
+    if isinstance(catalog, Catalog):
+        return catalog
+    return builtin_catalog() if catalog is None else read_catalog(catalog)
 
 
 def detect(
     catalog: Catalog | PathLike | None = None,
     *,
+    mass_function: AbstractMassFunction | str | None = None,
     population_size: int = DEFAULT_POPULATION_SIZE,
     seed: int = 0,
     progress: Progress = silent,
@@ -33,11 +48,61 @@ def detect(
     """Weigh a catalog, a CSV file of one, or by default the built-in measurements.
 
     The populations are generated on first use and kept in the user's cache folder.
+
+    Args:
+        mass_function: The distribution that all the stars were drawn from, or its name. Without
+            one, the lack of heavy stars counts for nothing.
     """
-    check_count_and_seed(population_size, seed)
-    if not isinstance(catalog, Catalog):
-        catalog = builtin_catalog() if catalog is None else read_catalog(catalog)
-    population_of = partial(cached_population, count=population_size, seed=seed, progress=progress)
-    return Detection(
-        catalog, find_phase_transition(catalog, population_of, seed=seed, progress=progress)
+    catalog = as_catalog(catalog)
+    stated = mass_function_named(mass_function) if isinstance(mass_function, str) else mass_function
+    others = {
+        name: mass_function_named(name)
+        for name in (NO_MASS_FUNCTION, *MASS_FUNCTIONS)
+        if name != (NO_MASS_FUNCTION if mass_function is None else mass_function)
+    }
+    variants = Variants(Likelihood.of(catalog, stated), tuple(others.values()))
+    names = [name for pairs in QUESTIONS.values() for pair in pairs for name in pair]
+    draws = _draws(names, population_size, seed, progress)
+
+    smooth = join_curves([draws[pair.absent].curves for pair in QUESTIONS["phase_transition"]])
+    # The flow trains on one core, and the evidence often waits for a compiler.
+    with ThreadPoolExecutor(1) as beside:
+        anomaly = beside.submit(find_anomaly, catalog, smooth, seed=seed, progress=progress)
+        weighing = Weighing(variants, draws, seed, progress)
+    hyperons, transition = (
+        weighing.finding(question, catalog.all_names, list(others)) for question in QUESTIONS
     )
+    transition = PhaseTransition(**vars(transition), anomaly=anomaly.result())
+    return Detection(catalog, hyperons, transition, weighing.estimates)
+
+
+def question_curves(
+    question: str,
+    *,
+    population_size: int = DEFAULT_POPULATION_SIZE,
+    seed: int = 0,
+    progress: Progress = silent,
+) -> tuple[dict[str, StableCurves], dict[str, StableCurves]]:
+    """The families that `detect` has without "hyperons" or a "phase_transition", and with.
+
+    Their EOS are in random order. A mean-field family holds the same ones for every seed.
+    """
+    pairs = pairs_of(question)
+    draws = _draws((name for pair in pairs for name in pair), population_size, seed, progress)
+    absent, present = (
+        {name: jax.tree.map(as_float, draws[name].curves) for name in side}
+        for side in zip(*pairs, strict=True)
+    )
+    return absent, present
+
+
+def _draws(names: Iterable[str], count: int, seed: int, progress: Progress) -> dict[str, Draws]:
+    check_count_and_seed(count, seed)
+    names = list(dict.fromkeys(names))
+    # Much of the first run is compiling, which takes one core.
+    threads = ThreadPoolExecutor(2)
+    try:
+        draws = threads.map(lambda name: cached_draws(PRIORS[name], count, seed, progress), names)
+        return dict(zip(names, draws, strict=True))
+    finally:
+        threads.shutdown(wait=False, cancel_futures=True)

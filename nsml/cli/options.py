@@ -26,3 +26,10 @@ Crust = Annotated[
         show_default=False,
     ),
 ]
+MassFunction = Annotated[
+    str,
+    Option(
+        help="What all the stars' masses were drawn from: pulsars or uniform. With none, the lack "
+        "of heavy stars counts for nothing."
+    ),
+]

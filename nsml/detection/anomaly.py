@@ -9,16 +9,18 @@ import optax
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from nsml.arrays import take
-from nsml.inference.evidence import effective_count, log_likelihoods
-from nsml.inference.likelihood import Measurements
+from nsml.inference.likelihood import Likelihood
+from nsml.inference.sums import Variants
 from nsml.learning import RealNVP, Standardisation, fit, negative_log_likelihood
+from nsml.mixtures import effective_count
 from nsml.observations.catalog import Catalog
 from nsml.observations.mock import mock_radii_at
+from nsml.observations.noise import ErrorBars
 from nsml.progress import Progress, silent
 from nsml.structure.curves import StableCurves
 
 _EPOCHS, _STEPS, _BATCH = 10, 100, 256
-_RESAMPLED_EOS = 8192
+_WEIGHED_EOS, _RESAMPLED_EOS = 16384, 8192
 _CALIBRATION_BATCHES = 40
 _LEAST_EFFECTIVE_EOS = 20
 _OPTIMISER = optax.chain(
@@ -43,10 +45,10 @@ class Anomaly:
 
 @eqx.filter_jit
 def _mock_catalogs(
-    curves: StableCurves, stars: Measurements, key: PRNGKeyArray, count: int
+    curves: StableCurves, mass: Array, errors: ErrorBars, key: PRNGKeyArray, count: int
 ) -> Float[Array, "count star"]:
     keys = jax.random.split(key, count)
-    return jax.vmap(lambda key: mock_radii_at(curves, stars.mass, stars.errors, key=key))(keys)
+    return jax.vmap(lambda key: mock_radii_at(curves, mass, errors, key=key))(keys)
 
 
 _log_prob = eqx.filter_jit(RealNVP.log_prob)
@@ -60,27 +62,33 @@ def find_anomaly(
     Keeping the measured masses keeps the mass distribution out of the score. The result is None
     for fewer than two radii, and if hardly any smooth EOS holds stars so heavy.
     """
-    measured = np.flatnonzero(np.isfinite(catalog.radius))
-    if len(measured) < 2:
+    stars = catalog.summarised()
+    if stars is None or np.isfinite(np.asarray(stars.radius)).sum() < 2:
         return None
+    masses = stars.intervals("mass")
+    table = np.column_stack([masses, stars.intervals("radius"), stars.correlation])
+    table = table[np.isfinite(table).all(axis=1)]
     # The order of a catalog's rows must not change its score.
-    values = np.array(jax.tree.leaves(catalog))[:, measured]
-    stars = take(Measurements.of(catalog), measured[np.lexsort(values[::-1])])
+    mass, mass_below, mass_above, radius, *others = table[np.lexsort(table.T[::-1])].T
+    errors = ErrorBars(mass_below, mass_above, *others)
 
     # The masses alone weight the EOS. Calibration uses other EOS than training.
-    log_weights, _ = log_likelihoods(smooth, Measurements.of(catalog, radii=False))
+    alone = Catalog(mass=masses[:, 0], mass_error_below=masses[:, 1], mass_error_above=masses[:, 2])
     generator, halves = np.random.default_rng(seed), []
-    for rows in np.array_split(np.arange(len(log_weights)), 2):
-        if len(rows) == 0 or effective_count(log_weights[rows]) < _LEAST_EFFECTIVE_EOS:
+    for rows in np.array_split(generator.permutation(len(smooth.max_mass))[:_WEIGHED_EOS], 2):
+        logs = Variants(Likelihood.of(alone)).score(take(smooth, rows)).logs[:, 0]
+        if logs.max(initial=-np.inf) == -np.inf:
             return None
-        weights = np.exp(log_weights[rows] - log_weights[rows].max())
+        weights = np.exp(logs - logs.max())
+        if effective_count(weights) < _LEAST_EFFECTIVE_EOS:
+            return None
         chosen = generator.choice(rows, _RESAMPLED_EOS, p=weights / weights.sum())
         halves.append(take(smooth, chosen))
     training, held_out = halves
 
     def mocks(curves: StableCurves, key: PRNGKeyArray, batches: int) -> np.ndarray:
         keys = jax.random.split(key, batches)
-        return np.concatenate([_mock_catalogs(curves, stars, key, _BATCH) for key in keys])
+        return np.concatenate([_mock_catalogs(curves, mass, errors, key, _BATCH) for key in keys])
 
     flow_key, validation_key, fit_key, calibration_key = jax.random.split(jax.random.key(seed), 4)
     validation = mocks(training, validation_key, 8)
@@ -88,9 +96,9 @@ def find_anomaly(
     stage = "Training the flow"
     progress(stage, 0, _EPOCHS)
     flow = fit(
-        RealNVP(len(measured), hidden=(32, 32), scaling=scaling, key=flow_key),
+        RealNVP(len(mass), hidden=(32, 32), scaling=scaling, key=flow_key),
         negative_log_likelihood,
-        eqx.Partial(_mock_catalogs, training, stars),
+        eqx.Partial(_mock_catalogs, training, mass, errors),
         validation,
         optimiser=_OPTIMISER,
         epochs=_EPOCHS,
@@ -100,6 +108,6 @@ def find_anomaly(
         key=fit_key,
     ).model
 
-    catalogs = np.vstack([stars.radius, mocks(held_out, calibration_key, _CALIBRATION_BATCHES)])
+    catalogs = np.vstack([radius, mocks(held_out, calibration_key, _CALIBRATION_BATCHES)])
     scores = -np.asarray(_log_prob(flow, catalogs))
     return Anomaly(float(scores[0]), float(np.mean(scores >= scores[0])), len(scores) - 1)

@@ -18,16 +18,13 @@ from nsml.errors import InputError
 from nsml.learning.training import numpy_generator
 from nsml.observations.mass_functions import (
     LIGHTEST_STAR,
+    MASS_FUNCTIONS,
     AbstractMassFunction,
-    GaussianMixtureMasses,
-    UniformMasses,
 )
 from nsml.observations.mock import mock_radii, mock_tidal_deformabilities
 from nsml.observations.noise import AbstractRadiusNoise, ErrorBars, RandomErrorBars, TidalNoise
 from nsml.progress import Progress, silent
 from nsml.structure.curves import StableCurves
-
-MASS_FUNCTIONS = {"pulsars": GaussianMixtureMasses, "uniform": UniformMasses}
 
 # An EOS's catalogs are drawn this many at a time, so that most counts share one compilation.
 _BUNDLE = 20

@@ -4,10 +4,12 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
-from nsml.inference.evidence import ENOUGH_EOS, Evidence
+from nsml.inference.evidence import Evidence
 
 DECISIVE_ODDS = 100
 LEAST_FIT_PROBABILITY = 1e-4
+
+Answer = Literal["present", "absent", "inconclusive", "outside_models"]
 
 
 @dataclass(frozen=True)
@@ -22,7 +24,7 @@ class Verdict:
         present, absent: The evidence for each answer.
     """
 
-    verdict: Literal["present", "absent", "inconclusive", "outside_models"]
+    verdict: Answer
     probability: float
     log_bayes_factor: float
     log_bayes_factor_error: float
@@ -31,22 +33,37 @@ class Verdict:
     absent: Evidence
 
 
-def judge(present: Evidence, absent: Evidence) -> Verdict:
+def judge(present: Evidence, absent: Evidence, *, outdone: bool = False) -> Verdict:
+    """`outdone` says that some third kind of matter is decisively better than both."""
     sides = present, absent
     nothing = math.nan, math.nan, math.nan
     if max(side.fit_probability for side in sides) < LEAST_FIT_PROBABILITY:
         reason = "No EOS of either kind fits these stars, so odds between the kinds mean nothing."
         return Verdict("outside_models", *nothing, reason, *sides)
-    if min(side.effective_count for side in sides) < ENOUGH_EOS:
-        reason = "Too few EOS of the populations fit these stars to give reliable odds."
+    if outdone:
+        reason = (
+            f"Other matter explains these stars over {DECISIVE_ODDS} times better than either "
+            "kind, so odds between the kinds mean nothing."
+        )
+        return Verdict("outside_models", *nothing, reason, *sides)
+    log_factor = present.log_evidence - absent.log_evidence
+    if math.isnan(log_factor):
+        reason = "Too few EOS were found that fit these stars to give reliable odds."
         return Verdict("inconclusive", *nothing, reason, *sides)
 
-    log_factor = present.log_evidence - absent.log_evidence
     error = math.hypot(present.error, absent.error)
     numbers = (1 + math.tanh(log_factor / 2)) / 2, log_factor, error
+    answer, reason = decide(log_factor, error)
+    return Verdict(answer, *numbers, reason, *sides)
+
+
+def decide(log_factor: float, error: float) -> tuple[Answer, str]:
+    """The answer that a log Bayes factor and its error allow, and the odds in a sentence."""
     side = "for" if log_factor > 0 else "against"
-    odds = math.exp(min(abs(log_factor), 700))
-    reason = f"The odds are {odds:.3g} to 1 {side}; a verdict needs {DECISIVE_ODDS} to 1."
+    odds = f"{math.exp(abs(log_factor)):.3g}" if abs(log_factor) < 690 else "over 1e+299"
+    reason = f"The odds are {odds} to 1 {side}; a verdict needs {DECISIVE_ODDS} to 1"
+    if abs(log_factor) < math.log(DECISIVE_ODDS):
+        return "inconclusive", f"{reason}."
     if abs(log_factor) - 2 * error < math.log(DECISIVE_ODDS):
-        return Verdict("inconclusive", *numbers, reason, *sides)
-    return Verdict("present" if log_factor > 0 else "absent", *numbers, reason, *sides)
+        return "inconclusive", f"{reason}, by twice their error."
+    return "present" if log_factor > 0 else "absent", f"{reason}."

@@ -21,7 +21,7 @@ from nsml.io.headers import (
 from nsml.io.members import split_models
 from nsml.io.readings import TABLE_NAMES
 from nsml.io.unit_names import ENERGY_UNITS, LENGTH_UNITS, MASS_UNITS, units_meant
-from nsml.observations.catalog import MAX_MASS, MAX_RADIUS, MIN_RADIUS
+from nsml.observations.limits import MAX_MASS, MAX_RADIUS, MIN_RADIUS
 from nsml.units import SOLAR_MASS_IN_KM
 
 MASS_NAMES = "m masses gravitational_mass grav_mass m_grav mg ns_mass"

@@ -1,39 +1,41 @@
-"""Measured masses and radii of neutron stars."""
+"""The measurements of a set of neutron stars."""
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 from numpy.typing import ArrayLike
 
+from nsml.arrays import as_float, backend, is_traced
 from nsml.errors import InputError
+from nsml.observations.binaries import Binary, SampledBinary
+from nsml.observations.limits import Interval, both_sides, refuse_repeated_stars, star_fault
+from nsml.observations.sampled_star import QUANTITIES, SampledStar
 
-# Far outside any measurement: these catch wrong units and columns, not surprising stars.
-MAX_MASS = 5.0
-MIN_RADIUS, MAX_RADIUS = 2.0, 100.0
-
-# J0030, J0030+0451, J0737-3039 A; whatever follows names the analysis.
-_PULSAR = re.compile(r"(?:psr\s*)?(j\d{4})(?:([+-]\d+)\s?([a-z]{0,2}))?(?![a-z0-9+.-])")
+_PARTS = ("", "_error_below", "_error_above")
 
 
 class Catalog(eqx.Module):
-    """One measurement for each star. Every array has the shape (star,).
+    """One measurement for each star or binary. The arrays hold the stars given as numbers.
 
     Give each error either as one number (`mass_error`) or as two (`mass_error_below` and
     `mass_error_above`). A single number stands for every star. Values are checked unless they are
-    traced by `jit`, `vmap` or `grad`. `line_numbers` place the stars in a file, for messages.
+    traced by `jit`, `vmap` or `grad`. `line_numbers` place `all_names` in a file, for messages.
 
     Attributes:
-        names: The stars' names.
+        names: The names of the stars in the arrays, each of which has the shape (star,).
         mass, mass_error_below, mass_error_above: Solar masses. An error is the positive distance
             to that end of the 68% interval.
-        radius, radius_error_below, radius_error_above: km; NaN for a star with its mass alone.
-        correlation: Of mass and radius; zero if not given.
+        radius, radius_error_below, radius_error_above: km; NaN where it was not measured.
+        tidal_deformability, tidal_deformability_error_below, tidal_deformability_error_above:
+            Dimensionless; likewise.
+        correlation: Of mass and radius, or for a star without a radius, of mass and tidal
+            deformability. Zero if not given.
+        sampled: Further stars, given as posterior samples.
+        binaries: Mergers, as numbers or as samples.
     """
 
     names: tuple[str, ...] = eqx.field(static=True)
@@ -43,65 +45,120 @@ class Catalog(eqx.Module):
     radius: Float[Array, " star"]
     radius_error_below: Float[Array, " star"]
     radius_error_above: Float[Array, " star"]
+    tidal_deformability: Float[Array, " star"]
+    tidal_deformability_error_below: Float[Array, " star"]
+    tidal_deformability_error_above: Float[Array, " star"]
     correlation: Float[Array, " star"]
+    sampled: tuple[SampledStar, ...]
+    binaries: tuple[Binary | SampledBinary, ...]
 
     def __init__(
         self,
         *,
-        mass: ArrayLike,
+        mass: ArrayLike = (),
         radius: ArrayLike = np.nan,
+        tidal_deformability: ArrayLike = np.nan,
         mass_error: ArrayLike | None = None,
         radius_error: ArrayLike | None = None,
+        tidal_deformability_error: ArrayLike | None = None,
         mass_error_below: ArrayLike | None = None,
         mass_error_above: ArrayLike | None = None,
         radius_error_below: ArrayLike | None = None,
         radius_error_above: ArrayLike | None = None,
+        tidal_deformability_error_below: ArrayLike | None = None,
+        tidal_deformability_error_above: ArrayLike | None = None,
         correlation: ArrayLike = 0.0,
         names: Sequence[str] | None = None,
+        sampled: Sequence[SampledStar] = (),
+        binaries: Sequence[Binary | SampledBinary] = (),
         line_numbers: Sequence[int] | None = None,
     ) -> None:
         given = {
             "mass": mass,
-            **_both_sides("mass", mass_error, mass_error_below, mass_error_above),
+            **both_sides("mass", mass_error, mass_error_below, mass_error_above),
             "radius": radius,
-            **_both_sides("radius", radius_error, radius_error_below, radius_error_above),
+            **both_sides("radius", radius_error, radius_error_below, radius_error_above),
+            "tidal_deformability": tidal_deformability,
+            **both_sides(
+                "tidal_deformability",
+                tidal_deformability_error,
+                tidal_deformability_error_below,
+                tidal_deformability_error_above,
+            ),
             "correlation": correlation,
         }
-        traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(given))
-        columns = _one_value_a_star(given, jnp if traced else np)
+        columns = _one_value_a_star(given, backend(given))
         stars = len(columns["mass"])
         numbered = (f"star {row + 1}" for row in range(stars))
         self.names = tuple(str(name) for name in (numbered if names is None else names))
         if len(self.names) != stars:
             raise InputError(f"The catalog has {stars} masses but {len(self.names)} names.")
-        places = [f"row {row + 1}" for row in range(stars)]
+        self.sampled = _all_of(sampled, "sampled", SampledStar)
+        self.binaries = _all_of(binaries, "binaries", Binary, SampledBinary)
+        if not self.all_names:
+            raise InputError("The catalog has no stars.")
+        places = [f"row {row + 1}" for row in range(len(self.all_names))]
         if line_numbers is not None:
             places = [f"line {number}" for number in line_numbers]
-        _refuse_repeated_stars(self.names, places)
-        if not traced:
-            for row, (place, name) in enumerate(zip(places, self.names, strict=True)):
-                if fault := _fault({key: float(values[row]) for key, values in columns.items()}):
-                    raise InputError(f"On {place} ({name}), {fault}")
-            no_radius = np.isnan(columns["radius"])
-            for key in ("radius_error_below", "radius_error_above"):
-                columns[key] = np.where(no_radius, np.nan, columns[key])
-            columns["correlation"] = np.where(no_radius, 0.0, columns["correlation"])
+        refuse_repeated_stars(self.all_names, places)
+        if not is_traced(given):
+            columns = _checked(columns, self.names, places)
         for key, values in columns.items():
-            setattr(self, key, jnp.asarray(values))
+            setattr(self, key, as_float(values))
 
     def __len__(self) -> int:
-        return len(self.names)
+        return len(self.all_names)
+
+    @property
+    def all_names(self) -> tuple[str, ...]:
+        """Of every measurement: the stars in the arrays, the sampled ones, then the binaries."""
+        return (*self.names, *(other.name for other in (*self.sampled, *self.binaries)))
+
+    def summarised(self) -> "Catalog | None":
+        """The single stars, with medians and error bars for the sampled; None if there are none."""
+        if not self.names and not self.sampled:
+            return None
+        columns: dict[str, Any] = {
+            "correlation": [
+                *jax.device_get(self.correlation),
+                *(s.correlation for s in self.sampled),
+            ]
+        }
+        for quantity in QUANTITIES:
+            intervals = [star.intervals.get(quantity, (np.nan,) * 3) for star in self.sampled]
+            for part, values in zip(_PARTS, np.reshape(intervals, (-1, 3)).T, strict=True):
+                columns[quantity + part] = np.append(getattr(self, quantity + part), values)
+        return Catalog(names=self.all_names[: len(columns["mass"])], **columns)
+
+    def intervals(self, quantity: str) -> Float[np.ndarray, "star 3"]:
+        """The value of a quantity and its errors below and above, for the stars in the arrays."""
+        return np.stack([np.asarray(getattr(self, quantity + part)) for part in _PARTS], axis=-1)
 
 
-def _both_sides(
-    quantity: str, error: ArrayLike | None, below: ArrayLike | None, above: ArrayLike | None
-) -> dict[str, ArrayLike]:
-    name = f"{quantity}_error"
-    if below is None and above is None:
-        below = above = np.nan if error is None else error
-    elif below is None or above is None or error is not None:
-        raise InputError(f"Give either {name}, or both {name}_below and {name}_above.")
-    return {f"{name}_below": below, f"{name}_above": above}
+def _all_of(items: Sequence[Any], argument: str, *kinds: type) -> tuple[Any, ...]:
+    if not isinstance(items, Sequence) or not all(isinstance(item, kinds) for item in items):
+        raise InputError(f"{argument} takes a list of {' or '.join(k.__name__ for k in kinds)}.")
+    return tuple(items)
+
+
+def _checked(
+    columns: dict[str, np.ndarray], names: Sequence[str], places: Sequence[str]
+) -> dict[str, np.ndarray]:
+    """The columns, with no errors or correlation for what was not measured."""
+    columns = dict(columns)
+    for quantity in QUANTITIES[1:]:
+        for key in (quantity + part for part in _PARTS[1:]):
+            columns[key] = np.where(np.isnan(columns[quantity]), np.nan, columns[key])
+    alone = np.isnan(columns["radius"]) & np.isnan(columns["tidal_deformability"])
+    columns["correlation"] = np.where(alone, 0.0, columns["correlation"])
+    for row, name in enumerate(names):
+        star: dict[str, Interval] = {
+            quantity: tuple(columns[quantity + part][row] for part in _PARTS)
+            for quantity in QUANTITIES
+        }
+        if fault := star_fault(star, columns["correlation"][row]):
+            raise InputError(f"On {places[row]} ({name}), {fault}")
+    return columns
 
 
 def _one_value_a_star(given: dict[str, ArrayLike], xp: Any) -> dict[str, Any]:
@@ -118,59 +175,4 @@ def _one_value_a_star(given: dict[str, ArrayLike], xp: Any) -> dict[str, Any]:
                 f"star, {shape}, or one for all."
             )
         columns[key] = xp.broadcast_to(array, shape)
-    if columns["mass"].size == 0:
-        raise InputError("The catalog has no stars.")
     return columns
-
-
-def _fault(star: dict[str, float]) -> str | None:
-    """What is wrong with one star's values, as the end of a sentence."""
-    mass, radius = star["mass"], star["radius"]
-    if np.isnan(mass):
-        return "the mass is missing."
-    if MAX_MASS < mass < MAX_RADIUS and 0 < radius < MAX_MASS:
-        return f"the mass is {mass:g} and the radius {radius:g}: the two seem to be swapped."
-    if not 0 < mass <= MAX_MASS:
-        return f"the mass is {mass:g}; it must be in solar masses, between 0 and {MAX_MASS:g}."
-    if fault := _error_fault(star, "mass", MAX_MASS, "solar masses"):
-        return fault
-    if np.isnan(radius):
-        return None
-    if MIN_RADIUS <= radius / 1000 <= MAX_RADIUS:
-        return f"the radius is {radius:g}, which seems to be in metres; give it in km."
-    if not MIN_RADIUS <= radius <= MAX_RADIUS:
-        return (
-            f"the radius is {radius:g}; it must be in km, between {MIN_RADIUS:g} and "
-            f"{MAX_RADIUS:g}, or be left empty for a star with its mass alone."
-        )
-    if not abs(star["correlation"]) < 1:
-        return f"the correlation is {star['correlation']:g}; it must be above -1 and below 1."
-    return _error_fault(star, "radius", MAX_RADIUS, "km")
-
-
-def _error_fault(star: dict[str, float], quantity: str, limit: float, unit: str) -> str | None:
-    for error in (star[f"{quantity}_error_below"], star[f"{quantity}_error_above"]):
-        if np.isnan(error):
-            return f"the {quantity} error is missing."
-        if error <= 0:
-            return f"the {quantity} error is {error:g}; errors must be positive, on both sides."
-        if error >= limit:
-            return f"the {quantity} error is {error:g}, which is too large to be in {unit}."
-    return None
-
-
-def _refuse_repeated_stars(names: Sequence[str], places: Sequence[str]) -> None:
-    seen: dict[str, list[tuple[str, int]]] = {}
-    for row, name in enumerate(names):
-        plain = name.casefold().replace("\N{MINUS SIGN}", "-").replace("_", " ").strip()
-        if pulsar := _PULSAR.match(plain):
-            stem, rest = pulsar[1], (pulsar[2] or "") + (pulsar[3] or "")
-        else:
-            stem, rest = "".join(plain.split()), ""
-        for other_rest, other in seen.setdefault(stem, []):
-            if rest == other_rest or not rest or not other_rest:
-                raise InputError(
-                    f"One star is listed twice: {names[other]} on {places[other]} and {name} on "
-                    f"{places[row]}. Two analyses of a star share their data, so keep one."
-                )
-        seen[stem].append((rest, row))

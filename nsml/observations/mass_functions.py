@@ -159,3 +159,14 @@ class GaussianMixtureMasses(AbstractMassFunction):
     def _survival(self, mass: Float[Array, " *shape"]) -> Float[Array, "*shape component"]:
         # Unlike the CDF, this keeps its digits on a branch far above a component's mean.
         return ndtr((self.means - mass[..., None]) / self.widths)
+
+
+MASS_FUNCTIONS = {"pulsars": GaussianMixtureMasses, "uniform": UniformMasses}
+NO_MASS_FUNCTION = "none"
+
+
+def mass_function_named(name: str) -> AbstractMassFunction | None:
+    """One of `MASS_FUNCTIONS` with its defaults, or None for "none"."""
+    if name not in (known := (NO_MASS_FUNCTION, *MASS_FUNCTIONS)):
+        raise InputError(f"There is no mass function {name!r}; choose from {', '.join(known)}.")
+    return None if name == NO_MASS_FUNCTION else MASS_FUNCTIONS[name]()

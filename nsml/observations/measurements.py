@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from nsml.errors import InputError
+from nsml.observations.binaries import Binary
 from nsml.observations.catalog import Catalog
 
 
@@ -23,9 +24,18 @@ class Measurement(NamedTuple):
     correlation: float = 0.0
 
 
+class Merger(NamedTuple):
+    """One analysis of a binary. `numbers` are the arguments of `Binary`."""
+
+    star: str
+    reference: str
+    numbers: dict[str, float]
+
+
+_SIGMAS_AT_90 = 1.645
 _J0030, _J0740, _J1231 = "PSR J0030+0451", "PSR J0740+6620", "PSR J1231-1411"
 
-MEASUREMENTS = {
+MEASUREMENTS: dict[str, Measurement | Merger] = {
     "J0030 Riley 2019": Measurement(
         _J0030, "Riley et al. 2019", (1.34, 0.16, 0.15), (12.71, 1.19, 1.14), 0.84
     ),
@@ -71,6 +81,31 @@ MEASUREMENTS = {
     ),
     "J0952 mass": Measurement("PSR J0952-0607", "optical, model-dependent", (2.35, 0.17, 0.17)),
     "J2215 mass": Measurement("PSR J2215+5135", "optical, model-dependent", (2.27, 0.15, 0.15)),
+    "GW170817 Abbott 2019": Merger(
+        "GW170817",
+        "Abbott et al. 2019, low spin",
+        {
+            "chirp_mass": 1.186,
+            "chirp_mass_error": 0.001 / _SIGMAS_AT_90,
+            "mass_ratio": 1.0,
+            "mass_ratio_error": (1 - 0.73) / _SIGMAS_AT_90,
+            "tidal_deformability": 300.0,
+            "tidal_deformability_error_below": 230 / _SIGMAS_AT_90,
+            "tidal_deformability_error_above": 420 / _SIGMAS_AT_90,
+        },
+    ),
+    "GW190425 Abbott 2020": Merger(
+        "GW190425",
+        "Abbott et al. 2020, low spin",
+        {
+            "chirp_mass": 1.44,
+            "chirp_mass_error": 0.02 / _SIGMAS_AT_90,
+            "mass_ratio": 1.0,
+            "mass_ratio_error": (1 - 0.8) / _SIGMAS_AT_90,
+            "tidal_deformability": 0.0,
+            "tidal_deformability_error": 600 / _SIGMAS_AT_90,
+        },
+    ),
 }
 
 DEFAULT_ANALYSES = (
@@ -79,6 +114,7 @@ DEFAULT_ANALYSES = (
     "J0437 Choudhury 2024",
     "J0614 Mauviard 2025",
     "J1614 mass",
+    "GW170817 Abbott 2019",
 )
 
 
@@ -97,9 +133,11 @@ def builtin_catalog(analyses: Iterable[str] = DEFAULT_ANALYSES) -> Catalog:
                 "Keep one."
             )
         chosen[star] = analysis
-    rows = [MEASUREMENTS[analysis] for analysis in chosen.values()]
+    entries = [MEASUREMENTS[analysis] for analysis in chosen.values()]
+    rows = [entry for entry in entries if isinstance(entry, Measurement)]
     return Catalog(
-        names=list(chosen),
+        names=[row.star for row in rows],
+        binaries=[Binary(e.star, **e.numbers) for e in entries if isinstance(e, Merger)],
         mass=[row.mass[0] for row in rows],
         mass_error_below=[row.mass[1] for row in rows],
         mass_error_above=[row.mass[2] for row in rows],

@@ -26,8 +26,8 @@ def plot_populations(populations: Mapping[str, StableCurves]) -> Figure:
     by_radius, by_tidal = figure.subplots(1, 2, sharey=True)
     for number, (name, curves) in enumerate(populations.items()):
         style = {"color": f"C{3 * number}", "linewidth": 0.5, "alpha": 0.15}
-        _draw(by_radius, curves, curves.radius, **style)
-        _draw(by_tidal, curves, np.exp(curves.log_tidal_deformability), **style)
+        draw_curves(by_radius, curves, curves.radius, **style)
+        draw_curves(by_tidal, curves, np.exp(curves.log_tidal_deformability), **style)
         by_tidal.plot([], [], color=style["color"], label=_counted(name, curves))
     by_radius.set(**_MASS_RADIUS | {"xlim": (9, 16)})
     by_tidal.set(xlabel=r"Tidal deformability $\Lambda$", xscale="log", xlim=(1, 5e4))
@@ -42,7 +42,7 @@ def plot_family_and_others(
     figure = Figure(figsize=(10, 4.5), layout="constrained")
     panels = {"No phase transition": smooth, "Strong phase transitions": exotic}
     for axes, (title, named) in zip(figure.subplots(1, 2), panels.items(), strict=True):
-        _draw(axes, family, family.radius, color="0.8", linewidth=0.4, alpha=0.4)
+        draw_curves(axes, family, family.radius, color="0.8", linewidth=0.4, alpha=0.4)
         axes.plot([], [], color="0.8", label="Training family")
         _draw_named(axes, named)
         axes.set(title=title, **_MASS_RADIUS | {"xlim": (7, 18)})
@@ -86,7 +86,7 @@ def _counted(name: str, curves: StableCurves) -> str:
     return f"{name} ({min(count, _MOST_CURVES):,} of {count:,})"
 
 
-def _draw(axes: Axes, curves: StableCurves, x: ArrayLike, **style: Any) -> None:
+def draw_curves(axes: Axes, curves: StableCurves, x: ArrayLike, **style: Any) -> None:
     """A line for each branch of the first EOS of a population, or of one EOS."""
     mass = point_masses(curves.min_mass, curves.max_mass, curves.radius.shape[-1])
     lines = np.stack([x, mass], axis=-1)[:_MOST_CURVES]
@@ -96,7 +96,7 @@ def _draw(axes: Axes, curves: StableCurves, x: ArrayLike, **style: Any) -> None:
 
 def _draw_named(axes: Axes, named: Mapping[str, StableCurves]) -> None:
     for number, (name, curves) in enumerate(named.items()):
-        _draw(axes, curves, curves.radius, color=f"C{number}", linewidth=1.8, label=name)
+        draw_curves(axes, curves, curves.radius, color=f"C{number}", linewidth=1.8, label=name)
 
 
 def _draw_stars(axes: Axes, catalog: Catalog, filled: Int[np.ndarray, " row"]) -> None:

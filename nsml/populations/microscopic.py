@@ -19,7 +19,6 @@ from nsml.eos.mean_field.stellar import StellarMatter, stellar_matter
 from nsml.populations.calibration import SATURATION_UNITS, Calibration
 from nsml.populations.population import Population
 from nsml.structure.batch import solve_batch
-from nsml.structure.sequence import StarSequence
 
 # fm^-3. A stand-in: the hyperon paper does not say where it tests that the pressure rises.
 _RISING_DENSITIES = np.arange(1, 17) / 100
@@ -35,10 +34,9 @@ def _matter(model: AbstractMeanFieldModel) -> tuple[StellarMatter, dict[str, Arr
     return stellar_matter(matter), composition
 
 
-def solve_models(models: AbstractMeanFieldModel) -> tuple[StarSequence, dict[str, Array]]:
-    """The sequences, and the composition on the grid of densities, from one solve of the matter."""
-    matter, composition = map_in_chunks(_matter, models)
-    return solve_batch(matter), composition
+def solve_matter(models: AbstractMeanFieldModel) -> tuple[StellarMatter, dict[str, Array]]:
+    """The EOS, and the composition on the grid of densities, from one solve of the matter."""
+    return map_in_chunks(_matter, models)
 
 
 def _nuclear_matter(model: AbstractMeanFieldModel, density: Array) -> tuple[Saturation, Array]:
@@ -57,7 +55,7 @@ def nuclear_matter(
 
 def population_of(calibration: Calibration, parameters: Mapping[str, np.ndarray]) -> Population:
     """The models with these couplings, solved."""
-    stars, composition = solve_models(calibration.build(**parameters))
+    matter, composition = solve_matter(calibration.build(**parameters))
     densities = list(calibration.neutron_pressure)
     saturation, pressure, _ = nuclear_matter(calibration.nucleonic(**parameters), densities)
     pressures = {f"neutron_pressure_{n}": pressure[:, i] for i, n in enumerate(densities)}
@@ -66,7 +64,7 @@ def population_of(calibration: Calibration, parameters: Mapping[str, np.ndarray]
         for name in (*parameters, *composition)
     }
     return Population(
-        stars,
+        solve_batch(matter),
         calibration.name,
         dict(parameters),
         units | SATURATION_UNITS | dict.fromkeys(pressures, "MeV/fm^3"),

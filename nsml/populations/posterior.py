@@ -15,9 +15,10 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from nsml.chunks import map_in_chunks
+from nsml.eos.mean_field.stellar import StellarMatter
 from nsml.errors import InputError
 from nsml.populations.calibration import Calibration, Form, Gaussian, without_hyperons
-from nsml.populations.microscopic import nuclear_matter, solve_models
+from nsml.populations.microscopic import nuclear_matter, solve_matter
 from nsml.populations.smc import ISLANDS, Particles, temper
 from nsml.populations.threshold import (
     FINAL_MIXING,
@@ -27,6 +28,8 @@ from nsml.populations.threshold import (
     with_measure,
 )
 from nsml.progress import Progress, silent
+from nsml.structure.batch import solve_batch
+from nsml.structure.sequence import StarSequence
 
 Points = Float[np.ndarray, "particle coordinate"]
 
@@ -71,7 +74,7 @@ def _log_gaussian(value: np.ndarray, measured: Gaussian) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class _Target:
+class Target:
     """A calibration in the sampler's coordinates."""
 
     calibration: Calibration
@@ -142,21 +145,27 @@ class _Target:
         particles = self.evaluate(points)
         return particles.log_base + particles.score
 
-    def max_mass(self, points: Points) -> np.ndarray:
-        """Minus infinity where the matter fails, or the grid ends, too early."""
-        if not len(points):
-            return np.zeros(0)
-        stars, composition = solve_models(self.calibration.build(**self.couplings(points)[0]))
-        stars, end = jax.device_get((stars, composition["end_density"]))
+    @property
+    def least_max_mass(self) -> float:
+        return self.calibration.min_max_mass + _MASS_MARGIN
+
+    def solve(self, points: Points) -> tuple[StellarMatter, StarSequence, np.ndarray]:
+        """With the maximum mass: minus infinity where the matter or the grid ends too early."""
+        matter, composition = solve_matter(self.calibration.build(**self.couplings(points)[0]))
+        stars, end = jax.device_get((solve_batch(matter), composition["end_density"]))
         peaked = stars.mass[:, -1] < stars.max_mass - _MASS_MARGIN
-        return np.where(peaked & (end >= self.calibration.min_end_density), stars.max_mass, -np.inf)
+        usable = peaked & (end >= self.calibration.min_end_density)
+        return matter, stars, np.where(usable, stars.max_mass, -np.inf)
+
+    def max_mass(self, points: Points) -> np.ndarray:
+        return self.solve(points)[2] if len(points) else np.zeros(0)
 
 
 def sample_posterior(
     calibration: Calibration, count: int, *, seed: int = 0, progress: Progress = silent
 ) -> Posterior:
     """Temper in the nuclear-matter constraints, then raise the maximum mass to its threshold."""
-    target, generator = _Target(calibration), np.random.default_rng(seed)
+    target, generator = Target(calibration), np.random.default_rng(seed)
     final = max(math.ceil(count / ISLANDS), _FEWEST_PARTICLES)
     progress(stage := f"Calibrating {calibration.name}: nuclear matter", 0, 100)
     start = target.evaluate(target.draw(ISLANDS * _FIRST_DRAWS, generator))
@@ -178,7 +187,7 @@ def sample_posterior(
             target.log_density,
             target.max_mass,
             nuclear.particles.point,
-            calibration.min_max_mass + _MASS_MARGIN,
+            target.least_max_mass,
             final,
             generator=generator,
             progress=progress,

@@ -1,11 +1,14 @@
 """Stable branches tabulated against mass, for code that looks up millions of stars."""
 
+from collections.abc import Sequence
+
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from nsml.arrays import take
+from nsml.arrays import concatenate, take
 
 
 class StableCurves(eqx.Module):
@@ -41,16 +44,29 @@ class StableCurves(eqx.Module):
     def quadrature(
         self, low: Float[ArrayLike, ""], high: Float[ArrayLike, ""], nodes: int
     ) -> tuple[Float[Array, "branch node"], ...]:
-        """Masses, radii and weights (solar masses) that integrate each branch from low to high."""
+        """Nodes that integrate each branch from one mass to another.
+
+        Gives their masses, radii, log tidal deformabilities and widths (solar masses).
+        """
         start, end = self._position(low)[:, None], self._position(high)[:, None]
         position = start + (end - start) * (np.arange(nodes) + 0.5) / nodes
-        span = (self.max_mass - self.min_mass)[:, None]
+        span, branch = (self.max_mass - self.min_mass)[:, None], np.arange(len(start))[:, None]
         norm = position**2 + (1 - position) ** 2
         return (
             self.min_mass[:, None] + span * _mass_fraction(position),
-            _interpolate(self.radius, jnp.arange(len(span))[:, None], position),
+            _interpolate(self.radius, branch, position),
+            _interpolate(self.log_tidal_deformability, branch, position),
             span * 2 * position * (1 - position) / norm**2 * (end - start) / nodes,
         )
+
+    def coverage(self, mass: Float[Array, "..."], width: Array) -> Float[Array, "branch ..."]:
+        """The part of each interval, of this centre and width, that each branch holds."""
+        width = jnp.maximum(width, 1e-12)
+        low, high = (
+            jnp.clip((edge.reshape(-1, *(1,) * mass.ndim) - mass) / width, -0.5, 0.5)
+            for edge in (self.min_mass, self.max_mass)
+        )
+        return high - low
 
     def trimmed(self) -> "StableCurves":
         """Without the last two branches if no EOS has them, which is usual. Not under `jit`."""
@@ -58,6 +74,19 @@ class StableCurves(eqx.Module):
             return self
         first_two = (slice(None),) * (self.max_mass.ndim - 1) + (slice(2),)
         return take(self, first_two)
+
+    def with_branches(self, count: int) -> "StableCurves":
+        """A population with its first `count` branches, padded with absent ones. In numpy."""
+
+        def fitted(leaf: Array) -> np.ndarray:
+            kept = np.asarray(leaf)[:, :count]
+            return np.pad(kept, [(0, 0), (0, count - kept.shape[1]), (0, 0)][: kept.ndim])
+
+        return jax.tree.map(fitted, self)
+
+    def in_single_precision(self) -> "StableCurves":
+        """As numpy arrays of half the size, which is still finer than the curves' own error."""
+        return jax.tree.map(lambda leaf: np.asarray(leaf, np.float32), self)
 
     def _position(self, mass: Float[ArrayLike, ""]) -> Float[Array, " branch"]:
         """The inverse of `_mass_fraction` on each branch; at the nearer end if not on it."""
@@ -84,3 +113,9 @@ def point_masses(
     """The masses at which `StableCurves` tabulates a branch."""
     fraction = _mass_fraction(jnp.linspace(0, 1, points))
     return min_mass[..., None] * (1 - fraction) + max_mass[..., None] * fraction
+
+
+def join_curves(populations: Sequence[StableCurves]) -> StableCurves:
+    """One population from several, which may differ in their room for branches."""
+    branches = max(curves.max_mass.shape[1] for curves in populations)
+    return concatenate([curves.with_branches(branches) for curves in populations])

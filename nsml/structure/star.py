@@ -1,5 +1,7 @@
 """Stars, and what follows from their global properties."""
 
+from typing import Any
+
 import equinox as eqx
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
@@ -75,8 +77,12 @@ class Profile(eqx.Module):
 
 def binary_tidal_deformability(first: Star, second: Star) -> Float[ArrayLike, "..."]:
     """The mass-weighted Lambda-tilde that a binary's gravitational waves measure."""
+    return (
+        tidal_share(first.mass, second.mass) * first.tidal_deformability
+        + tidal_share(second.mass, first.mass) * second.tidal_deformability
+    )
 
-    def share(star: Star, companion: Star) -> Property:
-        return (star.mass + 12 * companion.mass) * star.mass**4 * star.tidal_deformability
 
-    return 16 / 13 * (share(first, second) + share(second, first)) / (first.mass + second.mass) ** 5
+def tidal_share(mass: Any, companion_mass: Any) -> Any:
+    """The weight of a star's tidal deformability in its binary's Lambda-tilde."""
+    return 16 / 13 * (mass + 12 * companion_mass) * mass**4 / (mass + companion_mass) ** 5

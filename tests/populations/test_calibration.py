@@ -13,7 +13,7 @@ from nsml.cli import posteriors
 from nsml.io.calibrations import read_calibration
 from nsml.populations import threshold
 from nsml.populations.calibration import CALIBRATIONS
-from nsml.populations.microscopic import nuclear_matter, solve_models
+from nsml.populations.microscopic import nuclear_matter, solve_matter
 from nsml.populations.shipped import SHIPPED_SIZES, shipped_posterior
 from nsml.populations.smc import ISLANDS
 from tests.eos.mean_field import oracle
@@ -114,7 +114,7 @@ def test_sampler_equals_rejection_from_the_flat_prior():
     saturation = nuclear_matter(changed.build(**draws), [])[0]
     chi_squared = sum(((getattr(saturation, key) - m) / s) ** 2 for key, (m, s) in loose.items())
     kept = np.flatnonzero(generator.random(len(chi_squared)) < np.exp(-chi_squared / 2))
-    stars, _ = solve_models(nsml.take(changed.build(**draws), kept))
+    stars = nsml.solve_batch(solve_matter(nsml.take(changed.build(**draws), kept))[0])
     kept = kept[np.asarray(stars.max_mass) > 2.1]
     assert len(kept) > 500
 

@@ -1,0 +1,152 @@
+"""Both questions answered from the exact evidence, with what drives each answer."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from nsml.detection.anomaly import Anomaly
+from nsml.detection.questions import PRIORS, QUESTIONS
+from nsml.detection.verdict import DECISIVE_ODDS, Verdict, judge
+from nsml.inference.estimates import ENOUGH_EOS, Estimate, average, refine
+from nsml.inference.evidence import Evidence, blended, reliable_log_total
+from nsml.inference.sums import Variants
+from nsml.observations.catalog import Catalog
+from nsml.populations.priors import Draws
+from nsml.progress import Progress
+
+# A prior is not refined if all that its draws may have missed is under this share of its side.
+_NEGLIGIBLE_SHARE = 0.05
+# What drives an answer is quoted to a tenth or so, which takes fewer EOS than the answer does.
+_ENOUGH_FOR_A_GUIDE = 25
+
+
+@dataclass(frozen=True)
+class Finding(Verdict):
+    """A verdict, and what drives it. A number is NaN where too few EOS carry it.
+
+    Attributes:
+        families: The verdict within each pair of families, by the name of the one without.
+        contributions: For each measurement, how much the log Bayes factor would fall without it.
+        mass_functions: The log Bayes factor under each other mass function.
+    """
+
+    families: dict[str, Verdict]
+    contributions: dict[str, float]
+    mass_functions: dict[str, float]
+
+
+@dataclass(frozen=True)
+class PhaseTransition(Finding):
+    """With the flow's anomaly score beside it."""
+
+    anomaly: Anomaly | None
+
+
+@dataclass(frozen=True)
+class Detection:
+    """What a catalog says about the matter in its stars.
+
+    Attributes:
+        estimates: What is known of each family's evidence, with EOS of its posterior.
+    """
+
+    catalog: Catalog
+    hyperons: Finding
+    phase_transition: PhaseTransition
+    estimates: dict[str, Estimate] = field(repr=False)
+
+
+class Weighing:
+    """A catalog's evidence under each prior, refined as far as the answers need.
+
+    Attributes:
+        estimates: By the prior's name.
+    """
+
+    def __init__(
+        self, variants: Variants, draws: Mapping[str, Draws], seed: int, progress: Progress
+    ) -> None:
+        self._variants, self._draws, self._seed, self._progress = variants, draws, seed, progress
+        self._plain = {}
+        for done, (name, (_, curves)) in enumerate(draws.items(), start=1):
+            self._plain[name] = average(variants, curves)
+            progress("Weighing the stars", done, len(draws))
+        self.estimates = {name: estimate for name, (estimate, _) in self._plain.items()}
+
+        wide = _sides("phase_transition")
+        # The better side goes first, as it shows how high the likelihood can get.
+        for side in sorted(wide, key=self._log_evidence, reverse=True):
+            self._settle(side)
+        self._wide = max(map(self._log_evidence, wide))
+        for pair in QUESTIONS["hyperons"]:
+            if not self._outdone([[name] for name in pair]):
+                for name in pair:
+                    self._settle([name])
+        if not self._outdone(_sides("hyperons")):
+            for side in _sides("hyperons"):
+                self._settle(side)
+
+    def finding(
+        self, question: str, names: Sequence[str], mass_functions: Sequence[str]
+    ) -> Finding:
+        """`names` are the measurements', and `mass_functions` those of the variants'."""
+        sides = _sides(question)
+        verdict = self._judge(sides)
+        absent, present = (
+            reliable_log_total(blended(self._of(side)), _ENOUGH_FOR_A_GUIDE) for side in sides
+        )
+        factors = np.where(math.isnan(verdict.log_bayes_factor), np.nan, present - absent)
+        others, without = np.split(factors[1:], [len(mass_functions)])
+        return Finding(
+            **vars(verdict),
+            families={
+                pair.absent: self._judge([[name] for name in pair]) for pair in QUESTIONS[question]
+            },
+            contributions=dict(zip(names, (factors[0] - without).tolist(), strict=True)),
+            mass_functions=dict(zip(mass_functions, others.tolist(), strict=True)),
+        )
+
+    def _judge(self, sides: Sequence[Sequence[str]]) -> Verdict:
+        absent, present = (Evidence.of(self._of(side)) for side in sides)
+        return judge(present, absent, outdone=self._outdone(sides))
+
+    def _of(self, side: Sequence[str]) -> list[Estimate]:
+        return [self.estimates[name] for name in side]
+
+    def _log_evidence(self, side: Sequence[str]) -> float:
+        return float(blended(self._of(side)).log_total[0])
+
+    def _ceiling(self, name: str) -> float:
+        """The most that a prior's log evidence may be: with one more draw of the best EOS."""
+        estimate = self.estimates[name]
+        if estimate.sums.effective_count[0] >= ENOUGH_EOS:
+            return float(estimate.sums.log_total[0])
+        best = max(other.best_log_likelihood for other in self.estimates.values())
+        return float(np.logaddexp(estimate.sums.log_total[0], best - math.log(estimate.draws)))
+
+    def _outdone(self, sides: Sequence[Sequence[str]]) -> bool:
+        """Whether the wide families are decisively better than every one of these."""
+        most = max(self._ceiling(name) for side in sides for name in side)
+        return most < self._wide - math.log(DECISIVE_ODDS)
+
+    def _settle(self, side: Sequence[str]) -> None:
+        """Refine each prior that rests on few EOS and could matter to its side."""
+        for name in sorted(side, key=lambda name: -self._log_evidence([name])):
+            share = self._ceiling(name) - self._log_evidence(side) - math.log(len(side))
+            judged = side if share < math.log(_NEGLIGIBLE_SHARE) else [name]
+            if name in self._plain and blended(self._of(judged)).effective_count[0] < ENOUGH_EOS:
+                self.estimates[name] = refine(
+                    self._variants,
+                    PRIORS[name],
+                    self._draws[name],
+                    self._plain.pop(name),
+                    seed=self._seed,
+                    progress=self._progress,
+                )
+
+
+def _sides(question: str) -> list[tuple[str, ...]]:
+    """The priors without the thing asked about, then those with it."""
+    return list(zip(*QUESTIONS[question], strict=True))

@@ -1,0 +1,48 @@
+"""The two questions, and the kinds of matter that stand for each answer."""
+
+from typing import NamedTuple
+
+from nsml.errors import InputError
+from nsml.populations.calibration import CALIBRATIONS
+from nsml.populations.families import FAMILIES
+from nsml.populations.priors import (
+    AbstractPrior,
+    CalibratedHybridPrior,
+    CalibratedPrior,
+    FamilyPrior,
+)
+
+PRIORS: dict[str, AbstractPrior] = {
+    prior.name: prior
+    for prior in (
+        *map(FamilyPrior, FAMILIES.values()),
+        *map(CalibratedPrior, CALIBRATIONS.values()),
+        CalibratedHybridPrior(CalibratedPrior(CALIBRATIONS["nl"])),
+    )
+}
+
+
+class Pair(NamedTuple):
+    """The names of two priors with the same matter at low density."""
+
+    absent: str
+    present: str
+
+
+# A question's pairs have equal weight. As both sides of each span the same radii, a large radius
+# alone favours neither.
+QUESTIONS = {
+    "hyperons": (Pair("nl", "nl-hyperons"), Pair("ddb", "ddb-hyperons")),
+    "phase_transition": (
+        Pair("wide-polytrope", "hybrid"),
+        Pair("sound-speed", "sound-speed-hybrid"),
+        Pair("nl", "nl-hybrid"),
+    ),
+}
+TITLES = {"hyperons": "Hyperons", "phase_transition": "Phase transition"}
+
+
+def pairs_of(question: str) -> tuple[Pair, ...]:
+    if question not in QUESTIONS:
+        raise InputError(f"There is no question {question!r}; choose from {', '.join(QUESTIONS)}.")
+    return QUESTIONS[question]

@@ -1,0 +1,172 @@
+"""A single star's measurement, as a density to integrate along the stable branches."""
+
+import math
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from nsml.observations.catalog import Catalog
+from nsml.observations.noise import ErrorBars
+from nsml.observations.sampled_star import QUANTITIES, SampledStar
+from nsml.structure.curves import StableCurves
+
+_REACH = 6.0  # error bars on either side of the measured mass
+_FEWEST_NODES, _MOST_NODES = 24, 1536
+# What the nodes must resolve: dR/dM in km a solar mass, -dln Lambda/dln M, and the narrowest peak
+# of a mass function in solar masses. Curves are steeper only at their ends, where nodes crowd.
+_RADIUS_SLOPE, TIDAL_POWER, MASS_FEATURE = 10.0, 7.0, 0.07
+
+
+class Integrand(NamedTuple):
+    """A measurement at the nodes of its integral, whose last axes are summed over.
+
+    Attributes:
+        log_density: Of the measurement.
+        weight: The node's, under a mass prior of one per solar mass; zero for no star.
+        masses: Of each star at the node.
+    """
+
+    log_density: Float[Array, "..."]
+    weight: Float[Array, "..."]
+    masses: tuple[Float[Array, "..."], ...]
+
+
+class StarTerm(eqx.Module):
+    """Gaussians in mass, radius and Lambda, each with its own width on either side of its centre.
+
+    Attributes:
+        whitening: Takes offsets in error bars to independent ones. A quantity that was not measured
+            has zeros.
+        log_height: Each Gaussian's log density at its centre.
+        log_peak: That of their sum, at its highest.
+        low, high: The masses beyond which nothing is left.
+        measured: The indices of the quantities that were measured.
+    """
+
+    centre: Float[np.ndarray, "component 3"]
+    below: Float[np.ndarray, "component 3"]
+    above: Float[np.ndarray, "component 3"]
+    whitening: Float[np.ndarray, "component 3 3"]
+    log_height: Float[np.ndarray, " component"]
+    log_peak: float
+    low: float
+    high: float
+    measured: tuple[int, ...] = eqx.field(static=True)
+    nodes: int = eqx.field(static=True)
+
+    @property
+    def degrees_of_freedom(self) -> int:
+        return len(self.measured) - 1
+
+    def integrand(self, curves: StableCurves, lightest: Array | float) -> Integrand:
+        """Where several branches hold a mass, they share it equally."""
+        low, high = jnp.maximum(self.low, lightest), jnp.maximum(self.high, lightest)
+        mass, radius, log_tidal, width = curves.quadrature(low, high, self.nodes)
+        values = (mass, radius, jnp.exp(log_tidal))
+        offsets = {}
+        for i in self.measured:
+            offset = values[i] - self.centre[:, i, None, None]
+            below, above = (1 / side[:, i, None, None] for side in (self.below, self.above))
+            offsets[i] = offset * jnp.where(offset > 0, above, below)
+        chi_squared = sum(
+            sum(self.whitening[:, i, j, None, None] * offsets[j] for j in offsets if j <= i) ** 2
+            for i in offsets
+        )
+        if len(mass) > 1:
+            others = ~np.eye(len(mass), dtype=bool)[..., None]
+            twins = jnp.sum(others * curves.coverage(mass, width), axis=0)
+            # 1 / (1 + twins), and linear across a node in which a twin branch starts or ends.
+            width *= jnp.maximum(1 - twins / 2, jnp.maximum(2 / 3 - twins / 6, 1 / 2 - twins / 12))
+        return Integrand(self.log_height[:, None, None] - chi_squared / 2, width, (mass,))
+
+
+def numbered_terms(catalog: Catalog) -> list[StarTerm]:
+    """The stars in a catalog's arrays."""
+    centre, below, above = np.stack([catalog.intervals(name) for name in QUANTITIES], axis=1).T
+    known, correlation = ~np.isnan(centre), np.asarray(catalog.correlation)
+    centre, below, above = np.nan_to_num(centre), *np.nan_to_num([below, above], nan=1.0)
+    # The mass is correlated with one partner. A third quantity is independent of both.
+    partner, stars = np.where(known[1], 1, 2), np.arange(len(correlation))
+    pair = ErrorBars(below[0], above[0], below[partner, stars], above[partner, stars], correlation)
+    log_height = np.asarray(_log_height(pair)) + np.where(known[1:].any(0), 0, _LOG_ROOT_TWO_PI)
+    log_height -= known.all(0) * (_LOG_ROOT_TWO_PI + np.log((below[2] + above[2]) / 2))
+
+    terms = []
+    for star in stars:
+        matrix = np.eye(3)
+        matrix[0, partner[star]] = matrix[partner[star], 0] = correlation[star]
+        measured = np.flatnonzero(known[:, star])
+        columns = (values[None, measured, star] for values in (centre, below, above))
+        matrix = matrix[None, measured][..., measured]
+        terms.append(_term(measured, *columns, matrix, log_height[star, None], log_height[star]))
+    return terms
+
+
+_LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
+
+
+@jax.jit
+def _log_height(errors: ErrorBars) -> Array:
+    return errors.log_density(0, 0)
+
+
+def sampled_term(star: SampledStar) -> StarTerm:
+    weight, mean, covariance = star.density
+    width = np.sqrt(np.diagonal(covariance, axis1=1, axis2=2))
+    return _term(
+        np.array([QUANTITIES.index(quantity) for quantity in star.quantities]),
+        mean,
+        width,
+        width,
+        covariance / (width[:, :, None] * width[:, None]),
+        np.log(weight) - np.linalg.slogdet(2 * np.pi * covariance).logabsdet / 2,
+        star.density.log_density(mean).max(),
+    )
+
+
+def _term(
+    measured: np.ndarray,
+    centre: np.ndarray,
+    below: np.ndarray,
+    above: np.ndarray,
+    correlation: np.ndarray,
+    log_height: np.ndarray,
+    log_peak: float,
+) -> StarTerm:
+    """From arrays over the components and the measured quantities alone."""
+    count, place = len(centre), np.eye(3)[measured]
+    whitening = place.T @ np.linalg.inv(np.linalg.cholesky(correlation)) @ place
+    centre, (below, above) = centre @ place, (np.array([below, above]) - 1) @ place + 1
+    low = np.min(centre[:, 0] - _REACH * below[:, 0])
+    high = np.max(centre[:, 0] + _REACH * above[:, 0])
+
+    tidal_slope = TIDAL_POWER * (np.abs(centre[:, 2]) + above[:, 2]) / np.abs(centre[:, 0])
+    sharpness = 1 / MASS_FEATURE
+    for radius_slope in (-_RADIUS_SLOPE, _RADIUS_SLOPE):
+        direction = np.stack([np.ones(count), np.full(count, radius_slope), -tidal_slope], axis=1)
+        along = np.einsum("kij,kj->ki", whitening, direction / np.minimum(below, above))
+        sharpness = max(sharpness, np.linalg.norm(along, axis=1).max())
+    # The midpoint rule is good to 1e-5 at 1.2 widths a node. Nodes thin out mid-branch.
+    wanted = min((high - low) * (1 + (high - low) / 2), 4.0) * sharpness / 1.2
+    nodes = min(padded_size(wanted, _FEWEST_NODES), _MOST_NODES)
+
+    # Few shapes mean few compilations. Each copy of a component has its share of the height.
+    rows = np.arange(padded_size(count, 1)) % count
+    return StarTerm(
+        *(values[rows] for values in (centre, below, above, whitening)),
+        (log_height - np.log(np.bincount(rows)))[rows],
+        float(log_peak),
+        float(low),
+        float(high),
+        tuple(measured.tolist()),
+        nodes,
+    )
+
+
+def padded_size(wanted: float, least: int) -> int:
+    """The first of least, 2 least, 4 least and so on that is enough."""
+    return least * 2 ** max(math.ceil(math.log2(wanted / least)), 0)

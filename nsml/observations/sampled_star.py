@@ -1,0 +1,68 @@
+"""One star's measurement as posterior samples."""
+
+import equinox as eqx
+import numpy as np
+from numpy.typing import ArrayLike
+
+from nsml.errors import InputError
+from nsml.mixtures import Mixture
+from nsml.observations.limits import MAX_MASS, Interval, star_fault
+from nsml.observations.samples import (
+    fit_samples,
+    interval,
+    likelihood_weights,
+    require_samples,
+    sample_columns,
+)
+
+QUANTITIES = ("mass", "radius", "tidal_deformability")
+
+
+class SampledStar(eqx.Module):
+    """Samples of a mass (solar masses), and perhaps of a radius (km) or a tidal deformability.
+
+    Args:
+        weights: The samples' weights, if they are not equal.
+        prior: The density of the analysis's prior at each sample, in these quantities and up to a
+            constant. It is divided out. By default it is flat.
+
+    Attributes:
+        quantities: The names of those that were sampled.
+        density: The likelihood, as a function of them.
+        intervals: For each, the median and its distances to the ends of the central 68%.
+        correlation: Of mass and radius; zero without a radius.
+    """
+
+    name: str = eqx.field(static=True)
+    quantities: tuple[str, ...] = eqx.field(static=True)
+    density: Mixture
+    intervals: dict[str, Interval]
+    correlation: float
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        mass: ArrayLike,
+        radius: ArrayLike | None = None,
+        tidal_deformability: ArrayLike | None = None,
+        weights: ArrayLike | None = None,
+        prior: ArrayLike | None = None,
+    ) -> None:
+        given = dict(zip(QUANTITIES, (mass, radius, tidal_deformability), strict=True))
+        columns = sample_columns(name, given | {"weights": weights, "prior": prior})
+        self.name = str(name)
+        self.quantities = tuple(key for key in QUANTITIES if key in columns)
+        points = np.stack([columns[key] for key in self.quantities], axis=1)
+        shares = likelihood_weights(name, columns)
+        walls = [len(self.quantities) - 1] if "tidal_deformability" in columns else []
+        self.density = fit_samples(name, points, shares, walls)
+        self.intervals = {key: interval(columns[key], shares) for key in self.quantities}
+        self.correlation = 0.0
+        if "radius" in columns:
+            spread = np.cov(points[:, :2].T, aweights=shares)
+            self.correlation = float(spread[0, 1] / np.sqrt(spread[0, 0] * spread[1, 1]))
+        if fault := star_fault(self.intervals, self.correlation):
+            raise InputError(f"In the samples of {name}, {fault}")
+        masses = columns["mass"]
+        require_samples(name, "mass", masses, masses < 2 * MAX_MASS, "in solar masses")

@@ -1,0 +1,95 @@
+"""Measurements over the two kinds of matter that a verdict weighs."""
+
+import math
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from nsml.arrays import take
+from nsml.detection.findings import Detection
+from nsml.detection.questions import QUESTIONS, TITLES
+from nsml.inference.estimates import SHOWN_EOS
+from nsml.observations.binaries import component_masses
+from nsml.observations.catalog import Catalog
+from nsml.plotting.populations import SOLAR_MASS, draw_curves
+from nsml.structure.curves import StableCurves, join_curves
+
+_LABELS = {
+    "hyperons": ("Nucleons alone", "With hyperons"),
+    "phase_transition": ("Smooth matter", "With a transition"),
+}
+_MOST_NAMED = 12
+
+
+def plot_detection(result: Detection) -> Figure:
+    """A row for each question: EOS of both kinds, drawn by how well they fit, under the data."""
+    figure = Figure(figsize=(11.5, 8.5), layout="constrained")
+    for (question, pairs), (by_radius, by_tidal) in zip(
+        QUESTIONS.items(), figure.subplots(2, 2, sharey=True, sharex="col"), strict=True
+    ):
+        sides = zip(*pairs, strict=True)
+        for side, label, colour in zip(sides, _LABELS[question], ("C0", "C1"), strict=True):
+            by_tidal.plot([], [], color=colour, label=label)
+            if (curves := _posterior(result, side)) is not None:
+                style = {"color": colour, "linewidth": 0.6, "alpha": 0.2}
+                draw_curves(by_radius, curves, curves.radius, **style)
+                draw_curves(by_tidal, curves, np.exp(curves.log_tidal_deformability), **style)
+        finding = getattr(result, question)
+        title = f"{TITLES[question]}: {finding.verdict.replace('_', ' ')}"
+        if math.isfinite(finding.log_bayes_factor):
+            title += f" (ln Bayes factor {finding.log_bayes_factor:+.2f})"
+        by_radius.set_title(title, loc="left")
+        by_tidal.legend(frameon=False, loc="upper right")
+        named = _draw_measurements(by_radius, by_tidal, result.catalog)
+    legend = figure.legend(*named, frameon=False, loc="outside right upper", fontsize="small")
+    for text in legend.get_texts():
+        text.set_parse_math(False)
+    return figure
+
+
+def _posterior(result: Detection, side: tuple[str, ...]) -> StableCurves | None:
+    """Each family has as many curves as its share of the evidence."""
+    estimates = [result.estimates[name] for name in side]
+    logs = np.array([estimate.sums.log_total[0] for estimate in estimates])
+    parts = [
+        take(estimate.posterior, np.linspace(0, SHOWN_EOS - 1, count).astype(int))
+        for estimate, log in zip(estimates, logs, strict=True)
+        if log > -np.inf and (count := round(SHOWN_EOS * np.exp(log - np.logaddexp.reduce(logs))))
+    ]
+    return join_curves(parts) if parts else None
+
+
+def _draw_measurements(by_radius: Axes, by_tidal: Axes, catalog: Catalog) -> tuple[list, list[str]]:
+    """Gives the marks and names for a legend; none for a long catalog."""
+    marks, few = [], len(catalog) <= _MOST_NAMED
+    limits = {by_radius: [8.0, 16.0], by_tidal: [2.0, 1e4]}
+    mass_limits = [0.8, 2.6]
+
+    def style() -> dict:
+        marker = "osD^v<>pPXh*"[len(marks)] if few else "."
+        return {"marker": marker, "color": "k", "mfc": "w", "lw": 0.8, "alpha": 1 if few else 0.4}
+
+    def point(axes: Axes, x: np.ndarray, mass: np.ndarray) -> object:
+        mass_limits.extend([mass[0] - 0.1, mass[0] + 0.1])
+        limits[axes].extend([0.95 * x[0], 1.05 * x[0]] if x[0] > 0 else [])
+        return axes.errorbar(x[0], mass[0], mass[1:, None], x[1:, None], **style()).lines[0]
+
+    if stars := catalog.summarised():
+        columns = map(stars.intervals, ("mass", "radius", "tidal_deformability"))
+        for mass, *others in zip(*columns, strict=True):
+            pairs = zip(limits, others, strict=True)
+            drawn = [point(axes, x, mass) for axes, x in pairs if not np.isnan(x[0])]
+            line = {"color": "k", "lw": 0.8, "linestyle": ":"}
+            marks.append((drawn or [axes.axhline(mass[0], **line) for axes in limits])[0])
+    for binary in catalog.binaries:
+        # For equal masses, Lambda-tilde is the Lambda of either star.
+        equal = component_masses(np.array(binary.chirp_mass), np.ones(3))[:, 0]
+        marks.append(point(by_tidal, np.array(binary.tidal_deformability), equal))
+
+    by_tidal.set(xlabel=r"Tidal deformability $\Lambda$", xscale="log")
+    by_radius.set(xlabel="Radius [km]", ylabel=f"Mass [{SOLAR_MASS}]")
+    for axes, values in limits.items():
+        axes.set(xlim=(min(values), max(values)), ylim=(min(mass_limits), max(mass_limits)))
+        axes.label_outer()
+    return (marks, list(catalog.all_names)) if few else ([], [])
