@@ -164,10 +164,8 @@ def _highest_power(log_weight: np.ndarray, log_likelihood: np.ndarray, least: fl
 def _proposal(points: Points, log_weight: np.ndarray, generator: np.random.Generator) -> Mixture:
     # Capping the largest weights keeps one lucky draw from taking the whole mixture.
     order = np.argsort(-log_weight)[: min(_BATCH, np.sum(log_weight > -np.inf))]
-    capped = np.minimum(
-        log_weight[order], log_weight[order[min(2 * points.shape[1], len(order)) - 1]]
-    )
-    weights, dimensions = np.exp(capped - capped.max()), points.shape[1]
+    dimensions = points.shape[1]
+    weights = np.exp(np.minimum(log_weight[order] - log_weight[order[: 2 * dimensions][-1]], 0))
     components = int(np.clip(effective_count(weights) / (3 * dimensions), 1, _MOST_COMPONENTS))
     mixture = fit_mixture(
         points[order], weights, components, generator=generator, smoothing=4.0, tolerance=1e-2

@@ -19,6 +19,7 @@ _FEWEST_NODES, _MOST_NODES = 24, 1536
 # What the nodes must resolve: dR/dM in km a solar mass, -dln Lambda/dln M, and the narrowest peak
 # of a mass function in solar masses. Curves are steeper only at their ends, where nodes crowd.
 _RADIUS_SLOPE, TIDAL_POWER, MASS_FEATURE = 10.0, 7.0, 0.07
+_LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 
 
 class Integrand(NamedTuple):
@@ -100,13 +101,10 @@ def numbered_terms(catalog: Catalog) -> list[StarTerm]:
         matrix = np.eye(3)
         matrix[0, partner[star]] = matrix[partner[star], 0] = correlation[star]
         measured = np.flatnonzero(known[:, star])
-        columns = (values[None, measured, star] for values in (centre, below, above))
+        columns = np.array([centre, below, above])[:, None, measured, star]
         matrix = matrix[None, measured][..., measured]
-        terms.append(_term(measured, *columns, matrix, log_height[star, None], log_height[star]))
+        terms.append(_term(measured, columns, matrix, log_height[star, None], log_height[star]))
     return terms
-
-
-_LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 
 
 @jax.jit
@@ -119,9 +117,7 @@ def sampled_term(star: SampledStar) -> StarTerm:
     width = np.sqrt(np.diagonal(covariance, axis1=1, axis2=2))
     return _term(
         np.array([QUANTITIES.index(quantity) for quantity in star.quantities]),
-        mean,
-        width,
-        width,
+        np.array([mean, width, width]),
         covariance / (width[:, :, None] * width[:, None]),
         np.log(weight) - np.linalg.slogdet(2 * np.pi * covariance).logabsdet / 2,
         star.density.log_density(mean).max(),
@@ -130,17 +126,15 @@ def sampled_term(star: SampledStar) -> StarTerm:
 
 def _term(
     measured: np.ndarray,
-    centre: np.ndarray,
-    below: np.ndarray,
-    above: np.ndarray,
+    intervals: Float[np.ndarray, "3 component measured"],
     correlation: np.ndarray,
     log_height: np.ndarray,
     log_peak: float,
 ) -> StarTerm:
-    """From arrays over the components and the measured quantities alone."""
-    count, place = len(centre), np.eye(3)[measured]
+    """`intervals` holds the centres and the widths below and above."""
+    count, place = len(log_height), np.eye(3)[measured]
     whitening = place.T @ np.linalg.inv(np.linalg.cholesky(correlation)) @ place
-    centre, (below, above) = centre @ place, (np.array([below, above]) - 1) @ place + 1
+    centre, (below, above) = intervals[0] @ place, intervals[1:] @ place + (1 - place.sum(axis=0))
     low = np.min(centre[:, 0] - _REACH * below[:, 0])
     high = np.max(centre[:, 0] + _REACH * above[:, 0])
 
@@ -157,7 +151,10 @@ def _term(
     # Few shapes mean few compilations. Each copy of a component has its share of the height.
     rows = np.arange(padded_size(count, 1)) % count
     return StarTerm(
-        *(values[rows] for values in (centre, below, above, whitening)),
+        centre[rows],
+        below[rows],
+        above[rows],
+        whitening[rows],
         (log_height - np.log(np.bincount(rows)))[rows],
         float(log_peak),
         float(low),

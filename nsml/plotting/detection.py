@@ -62,7 +62,8 @@ def _posterior(result: Detection, side: tuple[str, ...]) -> StableCurves | None:
 
 def _draw_measurements(by_radius: Axes, by_tidal: Axes, catalog: Catalog) -> tuple[list, list[str]]:
     """Gives the marks and names for a legend; none for a long catalog."""
-    marks, few = [], len(catalog) <= _MOST_NAMED
+    marks: list[object] = []
+    few = len(catalog) <= _MOST_NAMED
     limits = {by_radius: [8.0, 16.0], by_tidal: [2.0, 1e4]}
     mass_limits = [0.8, 2.6]
 
@@ -80,8 +81,9 @@ def _draw_measurements(by_radius: Axes, by_tidal: Axes, catalog: Catalog) -> tup
         for mass, *others in zip(*columns, strict=True):
             pairs = zip(limits, others, strict=True)
             drawn = [point(axes, x, mass) for axes, x in pairs if not np.isnan(x[0])]
-            line = {"color": "k", "lw": 0.8, "linestyle": ":"}
-            marks.append((drawn or [axes.axhline(mass[0], **line) for axes in limits])[0])
+            marks.append(
+                (drawn or [axes.axhline(mass[0], color="k", lw=0.8, ls=":") for axes in limits])[0]
+            )
     for binary in catalog.binaries:
         # For equal masses, Lambda-tilde is the Lambda of either star.
         equal = component_masses(np.array(binary.chirp_mass), np.ones(3))[:, 0]

@@ -3,7 +3,7 @@
 import itertools
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -23,6 +23,7 @@ from nsml.populations.shipped import shipped_posterior
 from nsml.progress import Progress
 from nsml.structure.batch import solve_batch
 from nsml.structure.curves import StableCurves
+from nsml.structure.sequence import StarSequence
 
 _BLOCK = 4096
 
@@ -113,7 +114,7 @@ class CalibratedPrior(AbstractPrior):
         points = np.stack([values[name] for name in Target(self.calibration).coordinates], axis=1)
         return points, solve_matter(self.calibration.build(**couplings))[0]
 
-    def matter_at(self, points: Points) -> tuple[np.ndarray, StellarMatter, Any]:
+    def matter_at(self, points: Points) -> tuple[np.ndarray, StellarMatter, StarSequence]:
         """The log density, and where it is finite, the matter and its stars."""
         target = Target(self.calibration)
         log_density = target.log_density(points)
@@ -121,7 +122,7 @@ class CalibratedPrior(AbstractPrior):
         matter, stars, max_mass = target.solve(points[rows])
         heavy = max_mass > target.least_max_mass
         log_density[rows[~heavy]] = -np.inf
-        return log_density, *take((matter, stars), heavy)
+        return log_density, take(matter, heavy), take(stars, heavy)
 
 
 @dataclass(frozen=True)

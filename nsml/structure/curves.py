@@ -50,7 +50,7 @@ class StableCurves(eqx.Module):
         """
         start, end = self._position(low)[:, None], self._position(high)[:, None]
         position = start + (end - start) * (np.arange(nodes) + 0.5) / nodes
-        span, branch = (self.max_mass - self.min_mass)[:, None], np.arange(len(start))[:, None]
+        span, branch = (self.max_mass - self.min_mass)[:, None], jnp.arange(len(start))[:, None]
         norm = position**2 + (1 - position) ** 2
         return (
             self.min_mass[:, None] + span * _mass_fraction(position),
