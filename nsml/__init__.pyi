@@ -24,7 +24,9 @@ from .errors import InputError
 from .inference.likelihood import Likelihood
 from .io.catalogs import read_catalog
 from .io.convert import export
+from .io.generation import consolidate_population, generate_file
 from .io.load import load_eos
+from .io.population_file import PopulationFile
 from .io.populations import import_population, load_population, save_population
 from .io.samples import read_samples
 from .observations.binaries import Binary, SampledBinary
@@ -59,6 +61,7 @@ __all__ = [
     "MaxwellHybrid",
     "NonlinearModel",
     "Population",
+    "PopulationFile",
     "Profile",
     "QuarkMatter",
     "ReadPolytrope",
@@ -76,9 +79,11 @@ __all__ = [
     "binary_tidal_deformability",
     "builtin_catalog",
     "calibration",
+    "consolidate_population",
     "detect",
     "eos_names",
     "export",
+    "generate_file",
     "generate_population",
     "import_population",
     "load_eos",

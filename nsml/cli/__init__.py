@@ -16,6 +16,7 @@ _COMMANDS = {
     "solve": ("solve.solve", "The maximum mass, stable branches and chosen stars of one EOS."),
     "list": ("solve.list_names", "The built-in EOS, and the families to generate."),
     "generate": ("generate.generate", "Solve a population of EOS, from a family or from files."),
+    "consolidate": ("generate.consolidate", "Make a population of shards self-contained."),
     "export": ("export.export", "Write an EOS, its stars or a population for other programs."),
     "detect": ("detect.detect", "Whether measured stars hold hyperons or a phase transition."),
     "mock": ("mock.mock", "Draw mock catalogs from each EOS of a population."),

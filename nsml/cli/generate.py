@@ -1,18 +1,25 @@
-"""`nsml generate`."""
+"""`nsml generate` and `nsml consolidate`."""
 
+import sys
+from collections import Counter
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
+from nsml.chunks import describe_devices
 from nsml.cli.options import Columns, Crust, Overwrite, Seed, Units
 from nsml.cli.output import progress_bars
 from nsml.errors import InputError
+from nsml.hosts import connected, current_hosts
 from nsml.io.calibrations import read_calibration
 from nsml.io.files import check_writable
+from nsml.io.generation import consolidate_population, generate_file
 from nsml.io.populations import import_population, save_population
 from nsml.populations.calibration import CALIBRATIONS
-from nsml.populations.generate import FAMILY_NAMES, generate_parts
+from nsml.populations.generate import FAMILY_NAMES, checked_request
+from nsml.progress import silent
 
 
 def generate(
@@ -45,32 +52,75 @@ def generate(
     units: Units = None,
     crust: Crust = None,
     overwrite: Overwrite = False,
+    distributed: Annotated[
+        bool,
+        Option("--distributed", help="Share the work among the processes of srun or mpirun."),
+    ] = False,
+    coordinator: Annotated[
+        str | None, Option(help="Without such a launcher: the ADDRESS:PORT where host 0 listens.")
+    ] = None,
+    hosts: Annotated[int | None, Option(help="With --coordinator: how many hosts work.")] = None,
+    host: Annotated[int | None, Option(help="With --coordinator: this one, from 0.")] = None,
 ) -> None:
-    """Solve a population of EOS, drawn from a family or read from files."""
+    """Solve a population of EOS, drawn from a family or read from files.
+
+    If the run of a family is stopped, the same command resumes it.
+    """
     check_writable(output, overwrite=overwrite)
     if (settings or fresh) and source not in CALIBRATIONS:
         raise InputError(f"--settings and --fresh are for the families {', '.join(CALIBRATIONS)}.")
+    if source in FAMILY_NAMES:
+        if count is None and source not in CALIBRATIONS:
+            raise InputError("Say how many EOS to generate, as in -n 10000.")
+        if (columns, units, crust) != (None, None, None):
+            raise InputError("--columns, --units and --crust are for files, not families.")
+        family = read_calibration(source, settings) if settings else source
+        checked_request(family, count, seed)
+    elif not Path(source).exists():
+        raise InputError(
+            f"{source!r} is neither a file nor a family; the families are "
+            f"{', '.join(FAMILY_NAMES)}."
+        )
+    elif count is not None:
+        raise InputError("-n is for families; files give as many EOS as they hold.")
+
+    shared = distributed or (coordinator, hosts, host) != (None, None, None)
+    with connected(coordinator, hosts, host) if shared else nullcontext():
+        everyone = current_hosts()
+        leads, devices = everyone.index == 0, Counter(everyone.together(describe_devices))
+        if leads:
+            used = (f"{n} host{'s' * (n > 1)} with " * shared + own for own, n in devices.items())
+            print(f"Using {' and '.join(used)}.", file=sys.stderr)
+        with progress_bars() if leads else nullcontext(silent) as progress:
+
+            def import_set() -> tuple[int, dict[str, int]]:
+                whole = import_population(
+                    source, columns=columns, units=units, crust=crust, progress=progress
+                )
+                return save_population(output, whole, overwrite=overwrite)
+
+            if source in FAMILY_NAMES:
+                written, rejections = generate_file(
+                    output,
+                    family,
+                    count,
+                    seed=seed,
+                    fresh=fresh,
+                    overwrite=overwrite,
+                    progress=progress,
+                )
+            else:
+                written, rejections = everyone.on_first(import_set)
+    if leads:
+        print(f"Wrote {written} EOS to {output}.")
+        for reason, rejected in sorted(rejections.items(), key=lambda item: -item[1]):
+            print(f"Rejected {rejected}: {reason}.")
+
+
+def consolidate(
+    path: Annotated[Path, Argument(help="A population file that several hosts wrote.")],
+) -> None:
+    """Copy a population's shards into its file, and delete them."""
     with progress_bars() as progress:
-        if source in FAMILY_NAMES:
-            if count is None and source not in CALIBRATIONS:
-                raise InputError("Say how many EOS to generate, as in -n 10000.")
-            if (columns, units, crust) != (None, None, None):
-                raise InputError("--columns, --units and --crust are for files, not families.")
-            family = read_calibration(source, settings) if settings else source
-            parts = generate_parts(family, count, seed=seed, fresh=fresh, progress=progress)
-        elif not Path(source).exists():
-            raise InputError(
-                f"{source!r} is neither a file nor a family; the families are "
-                f"{', '.join(FAMILY_NAMES)}."
-            )
-        elif count is not None:
-            raise InputError("-n is for families; files give as many EOS as they hold.")
-        else:
-            whole = import_population(
-                source, columns=columns, units=units, crust=crust, progress=progress
-            )
-            parts = iter([whole])
-        written, rejections = save_population(output, parts, overwrite=overwrite)
-    print(f"Wrote {written} EOS to {output}.")
-    for reason, rejected in sorted(rejections.items(), key=lambda item: -item[1]):
-        print(f"Rejected {rejected}: {reason}.")
+        copied = consolidate_population(path, progress=progress)
+    print(f"{path} is {'now' if copied else 'already'} self-contained.")

@@ -107,7 +107,7 @@ def write_csv(path: PathLike, columns: Mapping[str, ArrayLike], *, overwrite: bo
     """Write named columns of shape (row,) as CSV, such as the stars of one EOS or of many.
 
     Columns that carry nsml's own names get their public unit in the header. They may hold numbers,
-    booleans or text; a column named `model` lets `read_curves` part the rows again.
+    booleans or text; a column named `model` lets `read_set` part the rows again.
     """
     arrays = _equal_columns(columns)
     header = [f"{name} [{_UNITS[name]}]" if name in _UNITS else _as_text(name) for name in arrays]

@@ -4,11 +4,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 import h5py
 
 from nsml.errors import InputError
 from nsml.io.files import PathLike, atomic_path
+
+
+def envelope(kind: str, format_version: int) -> dict[str, Any]:
+    return {"kind": kind, "format_version": format_version, "package_version": version("nsml")}
 
 
 @contextmanager
@@ -17,7 +22,7 @@ def create(
 ) -> Iterator[h5py.File]:
     """Open a new file for writing. It appears under `path` only when complete."""
     with atomic_path(path, overwrite=overwrite) as partial, h5py.File(partial, "w") as file:
-        file.attrs.update(kind=kind, format_version=format_version, package_version=version("nsml"))
+        file.attrs.update(envelope(kind, format_version))
         yield file
 
 

@@ -1,60 +1,27 @@
 """Population files. docs/populations.md gives their layout."""
 
-import json
 import logging
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterable
 
 import h5py
-import jax
 import numpy as np
 
 from nsml.eos.tabulated import surface_notes
 from nsml.errors import InputError
 from nsml.io import hdf5
 from nsml.io.files import PathLike
+from nsml.io.population_file import PopulationFile
+from nsml.io.population_layout import KIND, WHOLE_FORMAT, attributes_of, columns_of, unit_of
 from nsml.io.sets import TableSet, read_set
 from nsml.populations.imported import parts_from_curves, parts_from_tables
-from nsml.populations.population import COLUMN_GROUPS, Population, join
+from nsml.populations.population import Population, join
 from nsml.progress import Progress, silent
-from nsml.structure.branches import Branches
-from nsml.structure.sequence import StarSequence
 
 _log = logging.getLogger(__name__)
 
-_KIND, _FORMAT_VERSION = "population", 1
-_STAR_UNITS = {
-    "mass": "Msun",
-    "radius": "km",
-    "tidal_deformability": "1",
-    "central_pressure": "MeV/fm^3",
-    "central_energy_density": "MeV/fm^3",
-    "central_baryon_density": "fm^-3",
-    "acausal": "1",
-    "branch": "1",
-    "status": "1",
-    "max_mass": "Msun",
-    "max_mass_status": "1",
-}
-_EXTRA_UNITS = {"baryon_mass": "Msun", "moment_of_inertia": "Msun km^2", "has_hyperons": "1"}
-_BRANCH_UNITS = {"min_mass": "Msun", "max_mass": "Msun", "start": "1", "end": "1"}
 _EOS_PER_CHUNK = 1024
 _MOST_NOTES_SHOWN = 10
-
-
-def _datasets(population: Population) -> Iterator[tuple[str, np.ndarray, str]]:
-    stars = jax.device_get(population.stars)
-    for name, unit in (_STAR_UNITS | _EXTRA_UNITS | {"stable": "1"}).items():
-        if getattr(stars, name) is not None:
-            yield name, getattr(stars, name), unit
-    for name, unit in _BRANCH_UNITS.items():
-        yield f"branches/{name}", getattr(stars.branches, name), unit
-    for group in COLUMN_GROUPS:
-        for name, values in getattr(population, group).items():
-            yield f"{group}/{name}", np.asarray(values), population.units.get(name, "")
-    if population.names:
-        yield "names", np.array(population.names, h5py.string_dtype()), ""
 
 
 def save_population(
@@ -63,22 +30,16 @@ def save_population(
     """Write a population, or its parts as they come. Returns its size and its rejections."""
     parts = [population] if isinstance(population, Population) else population
     count, rejections = 0, Counter[str]()
-    with hdf5.create(path, kind=_KIND, format_version=_FORMAT_VERSION, overwrite=overwrite) as file:
+    with hdf5.create(path, kind=KIND, format_version=WHOLE_FORMAT, overwrite=overwrite) as file:
         file.create_group("parameters", track_order=True)
         for part in parts:
-            for name, values, unit in _datasets(part):
-                _append(file, name, values, unit)
+            for name, values in columns_of(part).items():
+                _append(file, name, values, unit_of(name, part))
             count += len(part)
             rejections.update(part.rejections)
         if count == 0:
             raise InputError(f"No EOS is left to write. Rejected: {dict(rejections)}.")
-        file.attrs.update(
-            family=part.family,
-            seed=-1 if part.seed is None else part.seed,
-            settings=json.dumps(part.settings),
-            rejections=json.dumps(rejections),
-            diagnostics=json.dumps(part.diagnostics),
-        )
+        file.attrs.update(attributes_of(part, rejections))
     return count, dict(rejections)
 
 
@@ -101,29 +62,8 @@ def _append(file: h5py.File, name: str, values: np.ndarray, unit: str) -> None:
 
 
 def load_population(path: PathLike) -> Population:
-    with hdf5.read(path, kind=_KIND, format_version=_FORMAT_VERSION) as file:
-        columns: dict[str, Any] = {name: file[name][()] for name in _STAR_UNITS}
-        columns |= {name: file[name][()] if name in file else None for name in _EXTRA_UNITS}
-        stars = StarSequence(
-            **columns,
-            branches=Branches(**{name: file["branches"][name][()] for name in _BRANCH_UNITS}),
-        )
-        groups, seed = {g: file.get(g, {}) for g in COLUMN_GROUPS}, int(file.attrs["seed"])
-        arrays: dict[str, Any] = {
-            group: {name: dataset[()] for name, dataset in datasets.items()}
-            for group, datasets in groups.items()
-        }
-        return Population(
-            jax.device_put(stars),
-            file.attrs["family"],
-            **arrays,
-            units={name: own[name].attrs["units"] for own in groups.values() for name in own},
-            names=tuple(file["names"].asstr()) if "names" in file else (),
-            seed=None if seed < 0 else seed,
-            settings=json.loads(file.attrs["settings"]),
-            rejections=json.loads(file.attrs["rejections"]),
-            diagnostics=json.loads(file.attrs.get("diagnostics", "{}")),
-        )
+    """All of a file. `PopulationFile` reads one that is larger than memory."""
+    return PopulationFile(path)[:]
 
 
 def import_population(
@@ -138,9 +78,7 @@ def import_population(
 
     Members that cannot be read or solved are logged, and counted in `rejections`.
     """
-    members = read_set(
-        path, columns=columns, units=units, progress=lambda *state: progress("Reading", *state)
-    )
+    members = read_set(path, columns=columns, units=units, progress=progress)
     notes = {name: list(member.notes) for name, member in members.items()}
     if isinstance(members, TableSet):
         for name, rows in members.items():

@@ -22,10 +22,10 @@ from nsml.io.headers import Label, find_labels
 from nsml.io.members import split_models
 from nsml.io.readings import TABLE_NAMES, Reading, choose_reading
 from nsml.io.tables import read_compose_table, require_matter
+from nsml.progress import Progress, silent
 
 MAX_SET_BYTES = 500 * MEGABYTE
 
-Progress = Callable[[int, int], object]  # called with (done, total)
 _Member = TypeVar("_Member")
 _Readers = dict[str, Callable[[], Rows | Curve]]
 
@@ -54,14 +54,14 @@ def read_set(
     *,
     columns: str | None = None,
     units: str | None = None,
-    progress: Progress | None = None,
+    progress: Progress = silent,
 ) -> TableSet | CurveSet:
     """Read the tables or the curves in a file or folder, whichever it holds.
 
     Args:
         path: A file of one model or many, a CompOSE folder, or a folder of either.
         columns, units: As for `read_table`; they apply to every file.
-        progress: Called with (done, total) after each file of a folder or model of a file.
+        progress: Called after each file of a folder or model of a file.
 
     A bad member goes to the result's `failures`. If no member is good, the set is refused.
     """
@@ -74,44 +74,19 @@ def read_set(
     return TableSet(tables, failures) if tables else CurveSet(curves, failures)
 
 
-def read_tables(
-    path: PathLike,
-    *,
-    columns: str | None = None,
-    units: str | None = None,
-    progress: Progress | None = None,
-) -> TableSet:
-    """As `read_set`, for a path that has to hold EOS tables."""
-    members = read_set(path, columns=columns, units=units, progress=progress)
-    if not isinstance(members, TableSet):
-        raise InputError(f"{path} holds masses and radii of stars, not EOS tables.")
-    return members
-
-
-def read_curves(
-    path: PathLike, *, columns: str | None = None, progress: Progress | None = None
-) -> CurveSet:
-    """As `read_set`, for a path that has to hold mass-radius-Lambda curves."""
-    members = read_set(path, columns=columns, progress=progress)
-    if not isinstance(members, CurveSet):
-        raise InputError(f"{path} holds EOS tables, not masses and radii of stars.")
-    return members
-
-
 def _read(
-    path: Path, columns: str | None, units: str | None, progress: Progress | None
+    path: Path, columns: str | None, units: str | None, progress: Progress
 ) -> tuple[dict[str, Rows], dict[str, Curve], dict[str, str]]:
     members: dict[str, Rows | Curve] = {}
     failures: dict[str, str] = {}
 
-    def collect(readers: _Readers, report: Progress | None) -> None:
+    def collect(readers: _Readers, report: Progress) -> None:
         for done, (name, read) in enumerate(readers.items(), start=1):
             try:
                 members[name] = read()
             except InputError as error:
                 failures[name] = str(error)
-            if report:
-                report(done, len(readers))
+            report("Reading", done, len(readers))
 
     with naming(path):
         if path.is_dir() and not compose_folder(path):
@@ -119,11 +94,10 @@ def _read(
             for done, (name, entry) in enumerate(entries.items(), start=1):
                 try:
                     readers = _open(entry, columns, units)
-                    collect({f"{name}/{m}" if m else name: r for m, r in readers.items()}, None)
+                    collect({f"{name}/{m}" if m else name: r for m, r in readers.items()}, silent)
                 except InputError as error:
                     failures[name] = str(error)
-                if progress:
-                    progress(done, len(entries))
+                progress("Reading", done, len(entries))
         else:
             name = folder.resolve().name if (folder := compose_folder(path)) else path.stem
             collect({m or name: r for m, r in _open(path, columns, units).items()}, progress)

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from jaxtyping import Bool, Float
 
@@ -15,7 +14,7 @@ from nsml.eos.quark import MaxwellHybrid
 from nsml.eos.sound_speed import SoundSpeedEOS
 from nsml.eos.three_piece import ThreePiecePolytrope
 from nsml.populations.population import status_reasons
-from nsml.structure.batch import solve_batch
+from nsml.structure.batch import solve_to_host
 from nsml.structure.sequence import StarSequence
 
 Parameters = Mapping[str, np.ndarray]
@@ -77,7 +76,7 @@ class Family:
             name: prior.quantile(fraction)
             for (name, prior), fraction in zip(self.priors.items(), fractions.T, strict=True)
         }
-        stars = jax.device_get(solve_batch(self.build(**parameters)))
+        stars = solve_to_host(self.build(**parameters))
         rejection = status_reasons(stars.max_mass_status)
         for cut in self.cuts:
             rejection[(rejection == "") & cut.fails(stars, parameters)] = cut.reason

@@ -1,29 +1,21 @@
 """Drawing a population from a family."""
 
-import itertools
-import logging
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
+import jax
 import numpy as np
 
-from nsml.arrays import take
 from nsml.errors import InputError
 from nsml.populations.calibration import CALIBRATIONS, Calibration
 from nsml.populations.families import FAMILIES, Family
-from nsml.populations.microscopic import population_of
-from nsml.populations.population import Population, count_reasons, join
-from nsml.populations.posterior import sample_posterior
-from nsml.populations.shipped import SHIPPED_SIZES, shipped_posterior
+from nsml.populations.population import Population, join
+from nsml.populations.shipped import SHIPPED_SIZES
+from nsml.populations.streams import calibrated_stream, couplings, drawn_stream
 from nsml.progress import Progress, silent
 
-_log = logging.getLogger(__name__)
-
 FAMILY_NAMES = (*FAMILIES, *CALIBRATIONS)
-
-# Part of what a seed means: candidates are drawn in blocks of this size.
-_BLOCK = 2048
-_MOST_BARREN_BLOCKS = 50
 
 
 def generate_population(
@@ -52,6 +44,30 @@ def generate_parts(
     progress: Progress = silent,
 ) -> Iterator[Population]:
     """`generate_population` a few thousand EOS at a time, for writing in bounded memory."""
+    return _parts(*checked_request(family, count, seed), seed, fresh, progress)
+
+
+def _parts(
+    family: Family | Calibration, count: int, seed: int, fresh: bool, progress: Progress
+) -> Iterator[Population]:
+    if isinstance(family, Family):
+        stream = drawn_stream(family, seed)
+    else:
+        stream = calibrated_stream(family, couplings(family, count, seed, fresh, progress), seed)
+    accepted, rejections = 0, Counter[str]()
+    progress(stream.stage, 0, count)
+    for _, part in stream.parts(0, None, count):
+        accepted += len(part)
+        rejections.update(part.rejections)
+        stream.refuse_if_barren(accepted, rejections)
+        yield replace(part, stars=jax.device_put(part.stars))
+        progress(stream.stage, accepted, count)
+
+
+def checked_request(
+    family: str | Family | Calibration, count: int | None, seed: int
+) -> tuple[Family | Calibration, int]:
+    """The family that a name stands for, and the count or its default."""
     if not isinstance(family, Family | Calibration):
         if family not in FAMILY_NAMES:
             raise InputError(
@@ -63,53 +79,7 @@ def generate_parts(
             raise InputError(f"Say how many EOS of the {family.name} family to generate.")
         count = SHIPPED_SIZES[family.name]
     check_count_and_seed(count, seed)
-    if isinstance(family, Family):
-        return _drawn_parts(family, count, seed, progress)
-    return _calibrated_parts(family, count, seed, fresh, progress)
-
-
-def _calibrated_parts(
-    family: Calibration, count: int, seed: int, fresh: bool, progress: Progress
-) -> Iterator[Population]:
-    size = SHIPPED_SIZES[family.name]
-    shipped = None if fresh or count > size else shipped_posterior(family)
-    posterior = shipped or sample_posterior(family, count, seed=seed, progress=progress)
-    rows = np.random.default_rng(seed).permutation(size)[:count] if shipped else np.arange(count)
-    diagnostics = {**posterior.diagnostics, "shipped": shipped is not None}
-    if problems := diagnostics["problems"]:
-        _log.warning("The %s calibration has not converged: %s.", family.name, "; ".join(problems))
-    for start in range(0, count, _BLOCK):
-        progress(f"Solving {family.name}", start, count)
-        block = rows[start : start + _BLOCK]
-        parameters = {name: values[block] for name, values in posterior.parameters.items()}
-        yield replace(population_of(family, parameters), seed=seed, diagnostics=diagnostics)
-    progress(f"Solving {family.name}", count, count)
-
-
-def _drawn_parts(family: Family, count: int, seed: int, progress: Progress) -> Iterator[Population]:
-    stage, accepted = f"Generating {family.name}", 0
-    progress(stage, 0, count)
-    for block in itertools.count():
-        fractions = np.random.default_rng([seed, block]).random((_BLOCK, len(family.priors)))
-        parameters, stars, reasons = family.solve(fractions)
-        kept = np.flatnonzero(reasons == "")[: count - accepted]
-        accepted += len(kept)
-        # Candidates after the last one needed count as never drawn.
-        rejections = count_reasons(reasons[: kept[-1]] if accepted == count else reasons)
-        if accepted == 0 and block == _MOST_BARREN_BLOCKS:
-            raise InputError(f"No {family.name} candidate passes the cuts: {rejections}.")
-        yield Population(
-            take(stars, kept),
-            family.name,
-            {name: values[kept] for name, values in parameters.items()},
-            {name: prior.unit for name, prior in family.priors.items()},
-            seed=seed,
-            settings=family.settings,
-            rejections=rejections,
-        )
-        progress(stage, accepted, count)
-        if accepted == count:
-            return
+    return family, int(count)
 
 
 def check_count_and_seed(count: int, seed: int) -> None:

@@ -2,12 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from nsml.chunks import map_in_chunks
+from nsml.chunks import map_in_chunks, map_to_host
 from nsml.eos.mean_field import (
     AbstractMeanFieldModel,
     Saturation,
@@ -18,7 +17,7 @@ from nsml.eos.mean_field import (
 from nsml.eos.mean_field.stellar import StellarMatter, stellar_matter
 from nsml.populations.calibration import SATURATION_UNITS, Calibration
 from nsml.populations.population import Population
-from nsml.structure.batch import solve_batch
+from nsml.structure.batch import solve_to_host
 
 # fm^-3. A stand-in: the hyperon paper does not say where it tests that the pressure rises.
 _RISING_DENSITIES = np.arange(1, 17) / 100
@@ -48,14 +47,14 @@ def nuclear_matter(
 ) -> tuple[Saturation, Float[np.ndarray, "eos density"], np.ndarray]:
     """Saturation, the neutron matter's pressure at densities in fm^-3, and whether it rises."""
     grid, index = np.unique(np.append(_RISING_DENSITIES, densities), return_inverse=True)
-    saturation, pressure = jax.device_get(map_in_chunks(_nuclear_matter, models, grid))
+    saturation, pressure = map_to_host(_nuclear_matter, models, grid)
     tested, wanted = np.split(pressure[:, index], [len(_RISING_DENSITIES)], axis=1)
     return saturation, wanted, np.all(np.diff(tested) > 0, axis=1)
 
 
 def population_of(calibration: Calibration, parameters: Mapping[str, np.ndarray]) -> Population:
-    """The models with these couplings, solved."""
-    matter, composition = solve_matter(calibration.build(**parameters))
+    """The models with these couplings, solved. The stars are numpy arrays."""
+    matter, composition = map_to_host(_matter, calibration.build(**parameters))
     densities = list(calibration.neutron_pressure)
     saturation, pressure, _ = nuclear_matter(calibration.nucleonic(**parameters), densities)
     pressures = {f"neutron_pressure_{n}": pressure[:, i] for i, n in enumerate(densities)}
@@ -64,11 +63,11 @@ def population_of(calibration: Calibration, parameters: Mapping[str, np.ndarray]
         for name in (*parameters, *composition)
     }
     return Population(
-        solve_batch(matter),
+        solve_to_host(matter),
         calibration.name,
         dict(parameters),
         units | SATURATION_UNITS | dict.fromkeys(pressures, "MeV/fm^3"),
         settings=calibration.settings,
         properties={name: getattr(saturation, name) for name in SATURATION_UNITS} | pressures,
-        composition=jax.device_get(composition),
+        composition=composition,
     )

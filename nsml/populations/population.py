@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+import jax
 import numpy as np
 from jaxtyping import ArrayLike
 
@@ -80,6 +81,20 @@ def join(parts: Iterable[Population]) -> Population:
     )
 
 
+def select(population: Population, rows: slice | np.ndarray) -> Population:
+    """Some of the EOS, as numpy arrays. The record of how they were made stays as it is."""
+    groups: dict[str, Any] = {
+        group: {name: values[rows] for name, values in getattr(population, group).items()}
+        for group in COLUMN_GROUPS
+    }
+    return replace(
+        population,
+        stars=jax.tree.map(lambda leaf: np.asarray(leaf)[rows], population.stars),
+        **groups,
+        names=tuple(np.array(population.names, object)[rows]) if population.names else (),
+    )
+
+
 def status_reasons(status: ArrayLike) -> np.ndarray:
     """Each code in a few words; empty for `Status.OK`."""
     words = [code.name.lower().replace("_", " ") if code else "" for code in sorted(Status)]
@@ -87,4 +102,4 @@ def status_reasons(status: ArrayLike) -> np.ndarray:
 
 
 def count_reasons(reasons: np.ndarray) -> dict[str, int]:
-    return {reason: int(np.sum(reasons == reason)) for reason in sorted(set(reasons) - {""})}
+    return dict(sorted(Counter(reasons[reasons != ""].tolist()).items()))

@@ -6,7 +6,7 @@ import jax
 from jaxtyping import ArrayLike, Float, PyTree
 
 from nsml.arrays import as_float, backend
-from nsml.chunks import map_in_chunks
+from nsml.chunks import map_in_chunks, map_to_host
 from nsml.eos.base import AbstractEOS
 from nsml.errors import InputError
 from nsml.structure.sequence import StarSequence
@@ -35,6 +35,14 @@ def solve_batch(
         return map_in_chunks(sequence_kernel, many, limits, resolution, extras)
     flat = _reshape(many, len(shape), (math.prod(shape),))
     return _reshape(map_in_chunks(sequence_kernel, flat, limits, resolution, extras), 1, shape)
+
+
+def solve_to_host(many: AbstractEOS) -> StarSequence:
+    """`solve_batch` of a flat batch as numpy arrays, for results that are cut or written next."""
+    check_arguments(many, 1, batch=True)
+    if len(many.batch_shape) != 1:
+        raise InputError(f"Expected a batch of EOS with one axis, not shape {many.batch_shape}.")
+    return map_to_host(sequence_kernel, many, (None, None), 1, False)
 
 
 def _reshape(tree: PyTree, axes: int, shape: tuple[int, ...]) -> PyTree:

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from nsml.errors import InputError
 from nsml.io.export import write_csv, write_lal_table, write_nmma_curve, write_table_csv
-from nsml.io.sets import read_curves
+from nsml.io.sets import read_set
 from nsml.io.tables import read_table
 from tests.io.eos_files import polytrope, twin_stars
 
@@ -71,7 +71,7 @@ def test_an_nmma_curve_has_nmmas_column_order_and_reads_back(tmp_path):
     pressure = np.geomspace(10, 90, 5)
     write_nmma_curve(tmp_path / "1.dat", mass, radius, tidal, pressure)
     assert_array_equal(np.loadtxt(tmp_path / "1.dat").T, [radius, mass, tidal, pressure])
-    curve = read_curves(tmp_path / "1.dat")["1"]
+    curve = read_set(tmp_path / "1.dat")["1"]
     assert_array_equal([curve.mass, curve.central_pressure], [mass, pressure])
 
 
@@ -91,7 +91,7 @@ def test_stars_read_back_and_their_names_stay_text(tmp_path):
     written = ["'=1+1", "'@SUM(A1)", "'-2", "'#3", 'soft, "SLy"']
     assert header[:3] == ["model", "mass [Msun]", "radius [km]"]
     assert [row[0] for row in rows[::30]] == written
-    curves = read_curves(tmp_path / "stars.csv")
+    curves = read_set(tmp_path / "stars.csv")
     assert list(curves) == written
     assert_array_equal(curves["'#3"].tidal_deformability, tidal[:30])
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from nsml.io.sets import read_curves, read_tables
+from nsml.io.sets import read_set
 from nsml.io.tables import read_table
 
 LAL = "lal/LALSimNeutronStarEOS_{}.dat"
@@ -48,7 +48,7 @@ def test_one_eos_in_two_formats_agrees(samples, one, other, tolerance):
     ],
 )
 def test_every_table_loads_and_obeys_the_first_law(samples, folder, count):
-    tables = read_tables(samples / folder)
+    tables = read_set(samples / folder)
     assert (len(tables), tables.failures) == (count, {})
     for rows in tables.values():
         if rows.baryon_density is not None:
@@ -71,12 +71,12 @@ def test_the_wide_jump_of_the_twins_table_is_kept(samples):
 
 
 def test_published_curves(samples):
-    curves = read_curves(samples / "curves")
+    curves = read_set(samples / "curves")
     assert (len(curves), curves.failures) == (1458 + 2, {})
     assert curves["macro_1"].central_pressure[-1] == pytest.approx(182.117, abs=1e-3)
-    bsk24 = read_curves(samples / "compose/BSk24/eos.mr")["eos"]
+    bsk24 = read_set(samples / "compose/BSk24/eos.mr")["eos"]
     assert np.interp(1.4, bsk24.mass[:-1], bsk24.radius[:-1]) == pytest.approx(12.59, abs=0.01)
-    (twins,) = read_curves(samples / "twins/macro-DBHF_2010.csv").values()
+    (twins,) = read_set(samples / "twins/macro-DBHF_2010.csv").values()
     first_fall = np.argmax(np.diff(twins.mass) < 0)
     ends = twins.mass[first_fall], twins.mass[first_fall:].min(), twins.mass.max()
     assert_allclose(ends, [1.191, 1.129, 2.015], atol=5e-3)

@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from nsml.errors import InputError
-from nsml.io.sets import CurveSet, TableSet, read_curves, read_set, read_tables
+from nsml.io.sets import CurveSet, TableSet, read_set
 from tests.io.eos_files import DYN_CM2, as_text, assert_polytrope, polytrope, twin_stars, write
 
 M, R, LAMBDA = twin_stars()
@@ -27,18 +27,18 @@ def test_a_long_table_gives_each_model_and_each_failure(tmp_path, header):
     }
     calls = []
     path = write(tmp_path / "set.csv", header + long_table(models))
-    tables = read_tables(path, progress=lambda *call: calls.append(call))
+    tables = read_set(path, progress=lambda *call: calls.append(call))
     assert list(tables) == ["NL 2", "NL 10"]
     assert_polytrope(tables["NL 2"], 200)
     assert_polytrope(tables["NL 10"], 400)
     assert "pressure is negative on lines" in tables.failures["NL 9"]
-    assert calls == [(1, 3), (2, 3), (3, 3)]
+    assert calls == [("Reading", done, 3) for done in (1, 2, 3)]
 
 
 def test_models_may_be_numbered_and_interleaved(tmp_path):
     lines = long_table({"07": polytrope(200), "8": polytrope(400)}).splitlines()
     lines = [line for pair in zip(lines[:40], lines[40:], strict=True) for line in pair]
-    tables = read_tables(write(tmp_path / "set.csv", "id,n,e,p\n" + "\n".join(lines)))
+    tables = read_set(write(tmp_path / "set.csv", "id,n,e,p\n" + "\n".join(lines)))
     assert_polytrope(tables["07"], 200)
     assert_polytrope(tables["8"], 400)
 
@@ -77,15 +77,13 @@ def test_a_curve_keeps_its_order_along_the_sequence(tmp_path, name):
 def test_central_pressure_is_converted_or_left_out(tmp_path):
     pressure = np.geomspace(5, 900, 30)
     rows = as_text(R, M, LAMBDA, pressure * DYN_CM2)
-    stated = read_curves(write(tmp_path / "a", "R,M,Lambda,p_c [dyn/cm^2]\n" + rows))["a"]
+    stated = read_set(write(tmp_path / "a", "R,M,Lambda,p_c [dyn/cm^2]\n" + rows))["a"]
     assert_allclose(stated.central_pressure, pressure)
-    assert (
-        read_curves(write(tmp_path / "a", "R,M,Lambda,p_c\n" + rows))["a"].central_pressure is None
-    )
+    assert read_set(write(tmp_path / "a", "R,M,Lambda,p_c\n" + rows))["a"].central_pressure is None
 
 
 def test_curves_end_to_end_part_only_where_they_start_again(tmp_path):
-    curves = read_curves(write(tmp_path / "a", as_text(*twin_stars(12)) + as_text(*twin_stars(13))))
+    curves = read_set(write(tmp_path / "a", as_text(*twin_stars(12)) + as_text(*twin_stars(13))))
     assert list(curves) == ["1", "2"]
     assert_twins(curves["2"], 13)
 
@@ -97,7 +95,7 @@ def test_a_long_file_of_curves_reports_a_bad_one(tmp_path, header):
     text = as_text(["a"] * 30, R, M, sound_speed, LAMBDA) + as_text(
         ["b"] * 30, R, M, sound_speed, bad
     )
-    curves = read_curves(write(tmp_path / "tov.csv", header + text))
+    curves = read_set(write(tmp_path / "tov.csv", header + text))
     assert_twins(curves["a"])
     assert f"line {35 + bool(header)}, the tidal deformability" in curves.failures["b"]
 
@@ -110,17 +108,16 @@ def test_a_long_file_of_curves_reports_a_bad_one(tmp_path, header):
         ("M,R,Lambda\n" + as_text(M, R, np.log10(LAMBDA)), "order and units"),
         ("M,R\n" + as_text(M, R), "No column is named tidal_deformability"),
         (as_text(R, M, 1.15 * M, LAMBDA), "column 2 as mass.* or with column 3 as mass"),
-        (as_text(*polytrope()), "holds EOS tables"),
     ],
 )
 def test_curves_that_may_be_misread_are_refused(tmp_path, text, cause):
     with pytest.raises(InputError, match=cause):
-        read_curves(write(tmp_path / "a", text))
+        read_set(write(tmp_path / "a", text))
 
 
 def test_columns_settle_a_curve(tmp_path):
     path = write(tmp_path / "a", as_text(R, 1.15 * M, M, LAMBDA))
-    assert_twins(read_curves(path, columns="R,_,M,Lambda")["a"])
+    assert_twins(read_set(path, columns="R,_,M,Lambda")["a"])
 
 
 def test_folders_that_are_not_one_set_are_refused(tmp_path):
