@@ -25,6 +25,12 @@ _CPU_CHUNK, _CPU_BLOCK = 256, 32
 _NARROW_CHUNK, _WIDE_CHUNK = 8192, 32768
 _WIDE_MEMBER_BYTES, _WIDE_DEVICE_BYTES = 1024, 24 * 2**30
 _AXIS = "members"
+# Only an outermost jit may set these. XLA leaves AVX-512 registers half empty unless asked, and
+# splits kernels over cores that other chunks keep busy already.
+_CPU_OPTIONS = {
+    "xla_cpu_prefer_vector_width": 512,
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+}
 
 
 def map_in_chunks(function: Callable[..., PyTree], many: PyTree, *shared: PyTree) -> PyTree:
@@ -60,7 +66,8 @@ def map_to_host(function: Callable[..., PyTree], many: PyTree, *shared: PyTree) 
 
     if count <= size:
         return run(0)
-    starts, threads = range(0, count, size), _threads(_chunks_at_once(devices))
+    # The spare thread has the next chunk queued while another copies its results back.
+    starts, threads = range(0, count, size), _threads(_chunks_to_fill(devices) + 1)
     futures = {start: submit(threads, run, start) for start in starts}
     try:
         leaves, structure = jax.tree.flatten(futures[0].result())
@@ -95,7 +102,7 @@ def filling_size() -> int:
     """How many members, of a few numbers each, keep every core or device busy for a while."""
     devices = usable_devices()
     size = _chunk_and_block(devices[0], 0)[0] * len(devices)
-    return size * (4 * _chunks_at_once(devices) if devices[0].platform == "cpu" else 1)
+    return size * (4 * _chunks_to_fill(devices) if devices[0].platform == "cpu" else 1)
 
 
 def submit(threads: Executor, function: Callable[..., Result], *arguments: Any) -> Future[Result]:
@@ -116,10 +123,9 @@ def _chunk_and_block(device: jax.Device, member_bytes: int) -> tuple[int, int]:
     return size, size
 
 
-def _chunks_at_once(devices: list[jax.Device]) -> int:
-    """One call keeps one core of each CPU device busy. An accelerator computes one chunk while the
-    one before is copied back."""
-    return -(-len(usable_cores()) // len(devices)) if devices[0].platform == "cpu" else 2
+def _chunks_to_fill(devices: list[jax.Device]) -> int:
+    """One call keeps busy an accelerator, but only one core for each CPU device."""
+    return -(-len(usable_cores()) // len(devices)) if devices[0].platform == "cpu" else 1
 
 
 @cache
@@ -172,9 +178,8 @@ def _sharded_map(
 
 @cache
 def _compiled(mapping: Callable[..., PyTree], *, tuned: bool) -> Callable[..., PyTree]:
-    # XLA leaves AVX-512 registers half empty unless asked, and only an outermost jit may ask.
-    options: dict[str, Any] = {"compiler_options": {"xla_cpu_prefer_vector_width": 512}}
-    return eqx.filter_jit(mapping, **(options if tuned else {}))
+    options: dict[str, Any] = {"compiler_options": _CPU_OPTIONS} if tuned else {}
+    return eqx.filter_jit(mapping, **options)
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:

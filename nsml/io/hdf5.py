@@ -1,5 +1,7 @@
 """The envelope that all of nsml's HDF5 files share: a kind, a format version, a package version."""
 
+import io
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
@@ -12,6 +14,28 @@ from nsml.errors import InputError
 from nsml.io.files import PathLike, atomic_path
 
 
+class _PatientFile(io.FileIO):
+    """Keeps a failed write to itself, as HDF5 crashes on closing a file whose disk is full."""
+
+    failure: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        rest = memoryview(data)
+        try:
+            while rest:
+                rest = rest[super().write(rest) :]
+        except OSError as error:
+            self.failure = error
+        return len(data)
+
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self.failure = error
+            return 0
+
+
 def envelope(kind: str, format_version: int) -> dict[str, Any]:
     return {"kind": kind, "format_version": format_version, "package_version": version("nsml")}
 
@@ -21,9 +45,14 @@ def create(
     path: PathLike, *, kind: str, format_version: int, overwrite: bool
 ) -> Iterator[h5py.File]:
     """Open a new file for writing. It appears under `path` only when complete."""
-    with atomic_path(path, overwrite=overwrite) as partial, h5py.File(partial, "w") as file:
-        file.attrs.update(envelope(kind, format_version))
-        yield file
+    with atomic_path(path, overwrite=overwrite) as partial, _PatientFile(partial, "w+") as disk:
+        try:
+            with h5py.File(disk, "w") as file:
+                file.attrs.update(envelope(kind, format_version))
+                yield file
+        finally:
+            if disk.failure:
+                raise OSError(disk.failure.errno, disk.failure.strerror, os.fspath(path))
 
 
 @contextmanager
