@@ -114,11 +114,11 @@ class PopulationFile:
     def _open(self, path: Path) -> Iterator[h5py.File]:
         with hdf5.read(path, kind=layout.KIND, format_version=layout.JOINED_FORMAT) as file:
             status = path.stat()
-            if self._identity is None:
-                check_shards(path, file)
-                self._identity = status.st_size, status.st_mtime_ns
-            elif self._identity != (status.st_size, status.st_mtime_ns):
+            identity = status.st_size, status.st_mtime_ns
+            if self._identity not in (None, identity):
                 raise InputError(f"{path} has changed since it was opened. Open it again.")
+            self._identity = identity
+            check_shards(path, file)
             yield file
 
     def _read(self, file: h5py.File, rows: np.ndarray) -> Population:
@@ -127,7 +127,6 @@ class PopulationFile:
             covered = {name: columns[name] for name in layout.checked_names(file)}
             damaged = rows[layout.row_checksums(covered) != columns[layout.CHECKSUM]]
             if len(damaged):
-                check_shards(self.path, file)
                 raise InputError(
                     f"{self.path} is damaged: EOS {damaged[0]} does not match its checksum. If you "
                     f"changed values on purpose, delete the dataset {layout.CHECKSUM!r}."

@@ -124,21 +124,12 @@ def test_bad_input_gets_one_message_and_status_two(nsml_command, arguments, caus
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 def test_a_terminated_run_leaves_no_file(tmp_path):
-    command = [
-        sys.executable,
-        "-m",
-        "nsml",
-        "generate",
-        "polytrope",
-        "-n",
-        "10000000",
-        "-o",
-        "p.h5",
-    ]
+    nsml.generate_file(source := tmp_path / "p.h5", "polytrope", 5000)
+    (tmp_path := tmp_path / "empty").mkdir()
+    command = [sys.executable, "-m", "nsml", "export", source, "-o", "out", "--format", "nmma"]
     with subprocess.Popen(command, cwd=tmp_path) as run:
         while run.poll() is None and not list(tmp_path.iterdir()):
             time.sleep(0.05)
-        time.sleep(0.2)
         run.send_signal(signal.SIGTERM)
         try:
             run.wait(timeout=60)

@@ -1,0 +1,271 @@
+import dataclasses
+import itertools
+import os
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+
+import nsml
+from nsml.io import journal, preallocated, workspace
+from nsml.populations import streams
+from nsml.populations.shipped import shipped_posterior
+from tests.helpers import approx
+from tests.io.population_files import PICKY, Stop, assert_holds, expected, on_hosts, stop_at
+
+COUNT = 400
+
+
+@pytest.fixture(autouse=True)
+def small_parts(monkeypatch, tmp_path):
+    expected(COUNT)
+    monkeypatch.setattr(streams, "filling_size", lambda: 250)
+    monkeypatch.chdir(tmp_path)
+
+
+def generate(count=COUNT, family=PICKY, **options):
+    return nsml.generate_file("p.h5", family, count, **options)
+
+
+def interrupt(count=COUNT, at=200, **options):
+    with pytest.raises(Stop):
+        generate(count, progress=stop_at(at), **options)
+    assert os.listdir() == ["p.h5.partial"]
+
+
+def resume():
+    """Finish the run, and give the number of EOS that it started from."""
+    reports = []
+    generate(progress=lambda _, done, total: reports.append(done))
+    assert_holds("p.h5", expected(COUNT))
+    assert os.listdir() == ["p.h5"]
+    return reports[0]
+
+
+@contextmanager
+def full_disk():
+    """Gives a function that makes every write beyond a size fail."""
+    import resource
+
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    try:
+        yield lambda size: resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+
+posix = pytest.mark.skipif(sys.platform == "win32", reason="needs a limit on the size of files")
+
+
+def test_a_seed_gives_the_eos_that_it_gave_in_version_0_1():
+    assert generate(3000, "polytrope", seed=3)[0] == 3000
+    with h5py.File("p.h5") as file:
+        assert file["parameters/n0"][[0, 2999]] == approx([0.10513895002862, 0.14155008005600])
+        assert file["max_mass"][[0, 2999]] == approx([2.222850, 2.074348], 1e-5)
+        assert file.attrs["format_version"] == 1
+
+
+def test_eos_i_is_the_ith_candidate_that_passes_whatever_the_parts():
+    draws = [np.random.default_rng([0, block]).random((2048, 6)) for block in range(2)]
+    parameters, _, reasons = PICKY.solve(np.concatenate(draws))
+    kept = np.flatnonzero(reasons == "")[:900]
+    assert kept[-1] > 2048
+    rejections = {why: np.sum(reasons[: kept[-1]] == why) for why in ("early", "light")}
+    assert generate(900) == (900, rejections)
+    assert np.array_equal(nsml.load_population("p.h5").parameters["n1"], parameters["n1"][kept])
+
+
+def test_a_stopped_run_resumes_after_the_last_part_that_it_reported():
+    interrupt()
+    assert 200 <= resume() < COUNT
+
+
+def test_a_run_may_stop_before_any_step_of_writing(monkeypatch):
+    steps = [
+        (journal, "append"),
+        (journal, "cut_after"),
+        (preallocated.PreallocatedFile, "write"),
+        (preallocated.PreallocatedFile, "finish"),
+        (Path, "replace"),
+        (workspace.Workspace, "clear"),
+    ]
+
+    def fragile(step):
+        def run(*arguments):
+            if next(countdown) == 0:
+                raise Stop
+            return step(*arguments)
+
+        return run
+
+    for owner, name in steps:
+        monkeypatch.setattr(owner, name, fragile(getattr(owner, name)))
+    for fatal in itertools.count():
+        countdown = itertools.count(fatal, -1)
+        try:
+            generate(120)
+            break
+        except Stop:
+            generate(120, overwrite=Path("p.h5").exists())
+        assert os.listdir() == ["p.h5"]
+        assert_holds("p.h5", expected(120))
+        Path("p.h5").unlink()
+    assert fatal >= 10
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"seed": 1}, "seed 0"),
+        ({"count": 300, "overwrite": True}, "count 400"),
+        ({"family": "polytrope"}, "family picky"),
+        ({"family": dataclasses.replace(PICKY, cuts=PICKY.cuts[:1])}, "settings"),
+        (
+            {
+                "family": dataclasses.replace(
+                    PICKY, build=lambda n2, **p: nsml.ThreePiecePolytrope(n2=n2 + 1e-5, **p)
+                )
+            },
+            "other stars",
+        ),
+    ],
+)
+def test_other_settings_are_refused_and_lose_nothing(change, cause):
+    interrupt()
+    with pytest.raises(nsml.InputError, match=cause):
+        generate(**change)
+    assert resume() >= 200
+
+
+@pytest.mark.parametrize("name", ["nsml-shards/0.h5", "nsml-journal-0"])
+@pytest.mark.parametrize("share", [0, 0.6, 0.99])
+def test_truncated_work_is_solved_again(name, share):
+    interrupt()
+    path = Path("p.h5.partial", name)
+    os.truncate(path, int(share * path.stat().st_size))
+    assert resume() < 200
+
+
+def test_a_truncated_recipe_is_refused():
+    interrupt()
+    os.truncate("p.h5.partial/nsml-recipe", 40)
+    with pytest.raises(nsml.InputError, match="record is damaged"):
+        generate()
+
+
+@posix
+def test_a_full_disk_gives_an_error_and_the_run_resumes():
+    with full_disk() as limit, pytest.raises(nsml.InputError, match="same command resumes"):
+        generate(progress=lambda _, done, total: done >= 200 and limit(500_000))
+    assert os.listdir() == ["p.h5.partial"]
+    assert resume() >= 200
+
+
+@posix
+@pytest.mark.parametrize("size", [100_000, 1_000_000])
+def test_a_full_disk_leaves_no_half_saved_population(size):
+    with full_disk() as limit:
+        limit(size)
+        with pytest.raises(OSError, match=r"p\.h5"):
+            nsml.save_population("p.h5", expected(COUNT))
+    assert not os.listdir()
+
+
+def test_a_second_run_on_one_output_is_refused_and_disturbs_nothing():
+    def intrude(*_):
+        with pytest.raises(nsml.InputError, match="Another run"):
+            generate(seed=1, overwrite=True)
+
+    generate(progress=intrude)
+    assert_holds("p.h5", expected(COUNT))
+
+
+def test_a_file_that_appears_meanwhile_is_not_replaced():
+    with pytest.raises(nsml.InputError, match="already exists"):
+        generate(progress=lambda *_: Path("p.h5").write_text("mine"))
+    assert Path("p.h5").read_text() == "mine"
+    Path("p.h5").unlink()
+    assert resume() == COUNT
+
+
+def test_a_folder_that_is_not_a_runs_is_left_alone():
+    Path("p.h5.partial").mkdir()
+    Path("p.h5.partial/notes").write_text("mine")
+    with pytest.raises(nsml.InputError, match="in the way"):
+        generate()
+    assert os.listdir("p.h5.partial") == ["notes"]
+
+
+def test_a_barren_family_is_refused_and_leaves_nothing(monkeypatch):
+    monkeypatch.setattr(streams, "_MOST_BARREN_CANDIDATES", 400)
+    barren = dataclasses.replace(PICKY, cuts=(nsml.Cut("all", lambda stars, _: True),))
+    for job in (lambda: generate(5, barren), lambda: nsml.generate_population(barren, 5)):
+        with pytest.raises(nsml.InputError, match="No picky candidate"):
+            job()
+    assert not os.listdir()
+
+
+def test_a_new_calibration_is_made_once_for_all_hosts_and_attempts(monkeypatch):
+    calibrations = []
+
+    def calibrate(family, *_, **__):
+        calibrations.append(family.name)
+        return shipped_posterior(family)
+
+    def job(hosts, **options):
+        return generate(520, "nl", fresh=True, hosts=hosts, **options)
+
+    monkeypatch.setattr(streams, "sample_posterior", calibrate)
+    stopped = on_hosts(2, lambda hosts: job(hosts, progress=stop_at(1)))
+    assert isinstance(stopped[0], Stop)
+    assert on_hosts(2, job) == [(520, {})] * 2
+    assert calibrations == ["nl"]
+    assert_holds("p.h5", nsml.generate_population("nl", 520, fresh=True))
+
+
+@pytest.mark.parametrize(("hosts", "count"), [(2, COUNT), (3, COUNT), (4, 3)])
+def test_any_number_of_hosts_gives_the_same_population(hosts, count, monkeypatch):
+    monkeypatch.setattr("nsml.io.generation._LAST_FEW", 100)
+    results = on_hosts(hosts, lambda hosts: generate(count, hosts=hosts))
+    assert results == [(count, expected(count).rejections)] * hosts
+    assert_holds("p.h5", expected(count))
+    (shards,) = Path().glob("p.h5.*")
+    assert len(list(shards.iterdir())) == hosts
+
+
+def test_when_one_host_fails_all_stop_and_later_resume(monkeypatch):
+    monkeypatch.setattr("nsml.io.generation._LAST_FEW", 100)
+    starts = {}
+
+    def fail(hosts):
+        return generate(hosts=hosts, progress=stop_at(100 if hosts.index else COUNT))
+
+    def finish(hosts):
+        return generate(hosts=hosts, progress=lambda _, n, __: starts.setdefault(hosts.index, n))
+
+    first, second = on_hosts(2, fail)
+    assert "Host 1 failed" in str(first)
+    assert isinstance(second, Stop)
+    with pytest.raises(nsml.InputError, match="number of hosts 2"):
+        generate()
+    on_hosts(2, finish)
+    assert min(starts.values()) > 50
+    assert_holds("p.h5", expected(COUNT))
+
+
+def test_hosts_with_different_settings_are_refused():
+    errors = on_hosts(2, lambda hosts: generate(seed=hosts.index, hosts=hosts))
+    assert all("seed 0" in str(error) for error in errors)
+    assert not list(Path().rglob("*.h5"))
+
+
+def test_overwriting_removes_a_files_own_shards_and_no_others():
+    on_hosts(2, lambda hosts: generate(3, hosts=hosts))
+    Path("p.h5").rename("kept.h5")
+    on_hosts(2, lambda hosts: generate(3, seed=1, hosts=hosts))
+    generate(3, overwrite=True)
+    assert len(list(Path().glob("*.shards-*"))) == 1
+    assert_holds("kept.h5", expected(3))
