@@ -104,7 +104,7 @@ class Barotrope(eqx.Module):
         step = gamma * jnp.log(density / near.baryon_density)
         return self.at_pressure(jnp.exp(log_pressure + jnp.where(jnp.abs(step) < 1e-3, step, 0)))
 
-    def continued(self, join: Matter, upper: "Barotrope") -> "Barotrope":
+    def continued(self, join: Matter | PhaseState, upper: "Barotrope") -> "Barotrope":
         """This EOS up to one of its points, and above it another that starts from there."""
         pressure = join.pressure
 

@@ -21,37 +21,38 @@ def find_features(
     width, rise, slope = jnp.diff(x), jnp.diff(y), secants(x, y)
     weight = 1 / (1 + _CORE_ENERGY_DENSITY * jnp.exp(-y[1:]))
     interval = jnp.arange(len(width), dtype=jnp.int32)
-    near_a_feature = jnp.zeros(len(x), bool)
 
     def around(low: Array, high: Array) -> Array:
         return (x > x[low] - 0.05) & (x < x[high] + 0.05)
 
-    jumps = []
     gentle = (slope < _STEEP) & (width > 0)
-    excess = (rise - _STEEP * width) * weight
-    for _ in range(_JUMPS):
+
+    def next_jump(carry: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], tuple]:
+        excess, near_a_jump = carry
         steepest = _argmax(excess)
         low = jnp.max(jnp.where(gentle & (interval < steepest), interval + 1, 0))
         high = jnp.min(jnp.where(gentle & (interval > steepest), interval, len(width)))
         found = (excess[steepest] > 0) & ((y[high] - y[low]) * weight[high - 1] > _NOTICEABLE)
-        jumps.append(jnp.where(found, pressure[jnp.stack([low, high])], 0.0))
         excess = jnp.where((interval >= low) & (interval < high), 0, excess)
-        near_a_feature |= found & around(low, high)
+        return (excess, near_a_jump | (found & around(low, high))), (jnp.stack([low, high]), found)
 
-    kinks = []
+    def next_kink(bend: Array, _: None) -> tuple[Array, tuple[Array, Array]]:
+        rows = jnp.clip(_argmax(bend) + jnp.arange(-1, 2), 0, len(x) - 1)
+        return jnp.where(around(rows[0], rows[-1]), 0, bend), (rows, bend[rows])
+
+    start = (rise - _STEEP * width) * weight, jnp.zeros(len(x), bool)
+    (_, near_a_jump), (sides, found) = jax.lax.scan(next_jump, start, length=_JUMPS)
+
     distinct = width + rise > 0
     bend = jnp.where(distinct[1:] & distinct[:-1], jnp.abs(jnp.diff(slope)) * weight[:-1], 0)
-    bend = jnp.pad(bend, 1)
-    for _ in range(_KINKS):
-        bend = jnp.where(near_a_feature, 0, bend)
-        row = _argmax(bend)
-        # A kink between two rows bends both, each the more the nearer it is.
-        rows = jnp.clip(row + jnp.arange(-1, 2), 0, len(x) - 1)
-        total = bend[rows].sum()
-        centre = jnp.sum(bend[rows] * pressure[rows]) / jnp.maximum(total, _NOTICEABLE)
-        kinks.append(jnp.where(total > _NOTICEABLE, centre, 0.0))
-        near_a_feature = around(rows[0], rows[-1])
-    return jnp.stack(kinks), jnp.stack(jumps)
+    bend = jnp.where(near_a_jump, 0, jnp.pad(bend, 1))
+    _, (rows, bends) = jax.lax.scan(next_kink, bend, length=_KINKS)
+    # A kink between two rows bends both, each the more the nearer it is.
+    total = bends.sum(axis=1)
+    kinks = jnp.sum(bends * pressure[rows], axis=1) / jnp.maximum(total, _NOTICEABLE)
+    return jnp.where(total > _NOTICEABLE, kinks, 0.0), jnp.where(
+        found[:, None], pressure[sides], 0.0
+    )
 
 
 def _argmax(values: Rows) -> Array:

@@ -6,6 +6,7 @@ Potekhin et al. (2013), and BSk22 and BSk24-26 from Pearson et al. (2018).
 
 import math
 from dataclasses import replace
+from functools import cache
 
 import jax
 import jax.numpy as jnp
@@ -121,17 +122,22 @@ class AnalyticFit(AbstractEOS):
         return Barotrope(spline, jnp.exp(x[-1]), status=require_positive(gamma))
 
 
+@cache
 def sly_barotrope() -> Barotrope:
     """The SLy fit, which other models take as their outer layers."""
-    return AnalyticFit(FIT_COEFFICIENTS["SLy"]).barotrope()
+    # Worked out once, or every program that uses it would compile and run it again.
+    with jax.core.eval_context():
+        return jax.jit(AnalyticFit.barotrope)(AnalyticFit(FIT_COEFFICIENTS["SLy"]))
 
 
 def sly_up_to(density: Scalar) -> tuple[Barotrope, Matter]:
     """The SLy fit, and its state at a baryon density (fm^-3). The status covers that density."""
     sly = sly_barotrope()
     assert isinstance(sly.phase, Spline)
-    x, y = sly.phase.intervals.x, sly.phase.intervals.y
-    log_density = jnp.logaddexp(x, y) - sly.phase.enthalpies[:-1]
+    x, y, enthalpy = jax.device_get(
+        (sly.phase.intervals.x, sly.phase.intervals.y, sly.phase.enthalpies)
+    )
+    log_density = np.logaddexp(x, y) - enthalpy[:-1]
     guess = jnp.interp(jnp.log(density * sly.surface_chemical_potential), log_density, x)
     matter = sly.at_density(density, guess)
     found = (jnp.abs(matter.baryon_density / density - 1) < 1e-6) & (guess < x[-1])

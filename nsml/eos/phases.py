@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
 from nsml.arrays import sums_before
+from nsml.kernels import look_up, select
 
 Scalar = Float[Array, ""]
 Values = Float[Array, "..."]
@@ -91,15 +92,10 @@ class Polytropes(AbstractPhase):
         )
 
     def _select(self, starts: Float[Array, " piece"], value: Values) -> _Polytrope:
-        # A chain of selects vectorises on a CPU; a search and a gather do not.
-        chosen = [field[0] for field in self.pieces]
-        for index in range(1, len(starts)):
-            above = value > starts[index]
-            chosen = [
-                jnp.where(above, field[index], old)
-                for field, old in zip(self.pieces, chosen, strict=True)
-            ]
-        return _Polytrope(*chosen)
+        index = jnp.zeros(jnp.shape(value), int)
+        for piece in range(1, len(starts)):
+            index = jnp.where(value > starts[piece], piece, index)
+        return look_up(select, self.pieces, index)
 
     def at_enthalpy(self, enthalpy: Values) -> PhaseState:
         piece = self._select(self.pieces.enthalpy, enthalpy)

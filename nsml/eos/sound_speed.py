@@ -9,7 +9,7 @@ from nsml.eos.barotrope import Barotrope, Matter, require_positive
 from nsml.eos.base import AbstractEOS
 from nsml.eos.features import find_features
 from nsml.eos.fits import sly_up_to
-from nsml.eos.phases import ConstantSoundSpeed
+from nsml.eos.phases import ConstantSoundSpeed, PhaseState
 from nsml.eos.spline import Spline, running_integral
 from nsml.errors import InputError
 from nsml.status import Status, first_failure, require
@@ -76,8 +76,9 @@ class SoundSpeedEOS(AbstractEOS):
         kinks, jumps = find_features(x, y, p)
         at_knots = p[:: (len(p) - 1) // (len(knots) - 1)]
 
+        spline = Spline(x, y, (slope[:-1], slope[1:]), start_enthalpy=start.enthalpy)
         core = Barotrope(
-            Spline(x, y, (slope[:-1], slope[1:]), start_enthalpy=start.enthalpy),
+            spline,
             kinks=at_knots if len(knots) <= _MOST_PINNED_KNOTS else jnp.append(p[0], kinks),
             jumps=jumps,
             status=first_failure(
@@ -86,6 +87,6 @@ class SoundSpeedEOS(AbstractEOS):
             ),
         )
         knotted = sly.continued(start, core)
-        end = knotted.at_pressure(p[-1])
+        end = PhaseState(p[-1], e[-1], speeds[-1], spline.enthalpies[-1])
         beyond = ConstantSoundSpeed(end.enthalpy, p[-1], e[-1], speeds[-1])
         return knotted.continued(end, Barotrope(beyond))

@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from nsml.eos.phases import AbstractPhase, PhaseState, Scalar, Values, expm1_ratio, log1p_ratio
+from nsml.kernels import at_least, at_most, clip, gather, look_up
 
 Rows = Float[Array, " row"]
 Intervals = Float[Array, " row-1"]
@@ -44,9 +45,11 @@ class _Interval(NamedTuple):
         """The integral of `height` over t, from 0."""
         # Gauss's rule, scaled to be exact for p/e growing exponentially: one row can span decades.
         growth = t * (self.width - self.linear - self.quadratic - self.cubic)
-        points = list(zip((_GAUSS_NODES + 1) / 2, _GAUSS_WEIGHTS / 2, strict=True))
-        mean = sum(weight * self.height(t * node, offset) for node, weight in points)
-        model = sum(weight * jnp.exp(growth * node) for node, weight in points)
+        nodes = (_GAUSS_NODES.reshape(-1, *(1,) * growth.ndim) + 1) / 2
+        mean, model = (
+            sum(weight * value for weight, value in zip(_GAUSS_WEIGHTS / 2, values, strict=True))
+            for values in (self.height(t * nodes, offset), jnp.exp(growth * nodes))
+        )
         return expm1_ratio(growth) * t * mean / model
 
 
@@ -59,7 +62,7 @@ def running_integral(x: Values, values: Values, derivatives: Values) -> Values:
 
 def secants(x: Rows, y: Rows) -> Intervals:
     """dy/dx between rows: huge across a density jump, and zero between repeated rows."""
-    return jnp.diff(y) / jnp.maximum(jnp.diff(x), _SAME_PRESSURE)
+    return jnp.diff(y) / at_least(jnp.diff(x), _SAME_PRESSURE)
 
 
 def estimate_slopes(x: Rows, y: Rows) -> tuple[Intervals, Intervals]:
@@ -78,7 +81,7 @@ def estimate_slopes(x: Rows, y: Rows) -> tuple[Intervals, Intervals]:
     smooth, span = jnp.pad(smooth, 1), jnp.pad(span, 1)
 
     def stands_out(size: Intervals, usual: Intervals) -> Intervals:
-        return jnp.clip(size / (5 * usual + 0.1) - 1, 0, 1)
+        return clip(size / (5 * usual + 0.1) - 1, 0, 1)
 
     usual = (before + after) / 2
     first, second = (start - usual) * span[:-1], (end - usual) * span[1:]
@@ -117,7 +120,7 @@ class Spline(AbstractPhase):
         width, rise = jnp.diff(x), jnp.diff(y)
         # Slopes within three times the secant keep a cubic monotone (Fritsch and Carlson).
         start, end = (
-            jnp.where(width > _SAME_PRESSURE, jnp.clip(slope * width, rise / 100, 3 * rise), rise)
+            jnp.where(width > _SAME_PRESSURE, clip(slope * width, rise / 100, 3 * rise), rise)
             for slope in slopes
         )
         self.intervals = _Interval(
@@ -134,19 +137,17 @@ class Spline(AbstractPhase):
 
     def _interval(self, starts: Intervals, value: Values) -> tuple[_Interval, Values, Values]:
         """The interval that holds a value, and the enthalpies at its two ends."""
-        index = jnp.maximum(jnp.searchsorted(starts, value) - 1, 0)
+        index = at_least(jnp.searchsorted(starts, value) - 1, 0)
         columns = (*self.intervals, self.enthalpies[:-1], self.enthalpies[1:])
-        x, width, *cubic, low, high = (
-            c.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False) for c in columns
-        )
-        return _Interval(x, jnp.maximum(width, _SAME_PRESSURE), *cubic), low, high
+        x, width, *cubic, low, high = look_up(gather, columns, index)
+        return _Interval(x, at_least(width, _SAME_PRESSURE), *cubic), low, high
 
     def _state(self, interval: _Interval, t: Values, tail: Values, enthalpy: Values) -> PhaseState:
         """`tail` is how far x lies below the first row, as a negative number, or else zero."""
         shifted = jnp.exp(interval.x + t * interval.width + tail)
         energy_density = jnp.exp(interval.log_energy_density(t) + (1 - self.tail_power) * tail)
         slope = interval.linear + t * (2 * interval.quadratic + 3 * t * interval.cubic)
-        slope = jnp.where(tail < 0, 1 - self.tail_power, jnp.maximum(slope / interval.width, 1e-12))
+        slope = jnp.where(tail < 0, 1 - self.tail_power, at_least(slope / interval.width, 1e-12))
         # Subtracting the offset would cancel just under a bare surface.
         rise = interval.x - self.intervals.x[0] + t * interval.width
         pressure = jnp.where(self.offset > 0, self.offset * jnp.expm1(rise), shifted)
@@ -154,25 +155,23 @@ class Spline(AbstractPhase):
 
     def at_enthalpy(self, enthalpy: Values) -> PhaseState:
         interval, low, high = self._interval(self.enthalpies[:-1], enthalpy)
-        span = jnp.maximum(high - low, 1e-100)
-        share = jnp.clip((enthalpy - low) / span, 0, 1.01)
+        span = at_least(high - low, 1e-100)
+        share = clip((enthalpy - low) / span, 0, 1.01)
         # The guess is exact if dh/dx is exponential in t, which it nearly is.
         growth = jnp.log(interval.height(1.0, self.offset) / interval.height(0.0, self.offset))
-        t = share * expm1_ratio(growth) * log1p_ratio(jnp.minimum(share, 1) * jnp.expm1(growth))
+        t = share * expm1_ratio(growth) * log1p_ratio(at_most(share, 1) * jnp.expm1(growth))
         miss = interval.area(t, self.offset) - share * span / interval.width
         t = t - miss / interval.height(t, self.offset)
 
         in_tail = (enthalpy < self.enthalpies[0]) & (self.offset == 0)
         depth = jnp.where(in_tail, enthalpy, 1) / jnp.where(in_tail, self.enthalpies[0], 1)
-        return self._state(
-            interval, t, jnp.log(jnp.maximum(depth, 1e-30)) / self.tail_power, enthalpy
-        )
+        return self._state(interval, t, jnp.log(at_least(depth, 1e-30)) / self.tail_power, enthalpy)
 
     def at_pressure(self, pressure: Values) -> PhaseState:
         x = jnp.log(pressure + self.offset)
         interval, low, _ = self._interval(self.intervals.x, x)
         t, tail = (x - interval.x) / interval.width, x - interval.x
-        t, tail = jnp.where(t < 0, 0, jnp.minimum(t, 1.01)), jnp.where(tail < 0, tail, 0)
+        t, tail = jnp.where(t < 0, 0, at_most(t, 1.01)), jnp.where(tail < 0, tail, 0)
         enthalpy = low * jnp.exp(self.tail_power * tail) + interval.width * interval.area(
             t, self.offset
         )

@@ -11,6 +11,7 @@ from nsml.arrays import backend
 from nsml.eos import fits
 from nsml.eos.phases import Scalar
 from nsml.eos.spline import Rows
+from nsml.kernels import at_least, at_most, clip
 from nsml.units import MEV_FM3_IN_G_CM3
 
 # Energy densities in MeV/fm^3.
@@ -59,6 +60,11 @@ def judge_surface(p: Rows, e: Rows, crust: bool | None) -> Surface:
     )
 
 
+def _interpolate(at: Scalar, x: Rows, y: Rows) -> Scalar:
+    """`jnp.interp` without its search, which is slow to compile."""
+    return y[0] + jnp.sum(jnp.diff(y) / jnp.diff(x) * (clip(at, x[:-1], x[1:]) - x[:-1]))
+
+
 def crust_rows(first_pressure: Scalar, first_energy_density: Scalar) -> tuple[Rows, Rows]:
     """Pressure and energy density up to a point: the SLy crust, then a bridge p = a + b e^(4/3).
 
@@ -67,14 +73,12 @@ def crust_rows(first_pressure: Scalar, first_energy_density: Scalar) -> tuple[Ro
     """
     y = jnp.asarray(_CRUST_LOG_DENSITIES)
     x = fits.log_pressure(fits.FIT_COEFFICIENTS["SLy"], y)
-    latest = jnp.minimum(
-        jnp.maximum(first_energy_density - _BRIDGE_SPAN, _DRIP),
+    latest = at_most(
+        at_least(first_energy_density - _BRIDGE_SPAN, _DRIP),
         _CLEARLY_BELOW * first_energy_density,
     )
-    start_x = jnp.minimum(
-        jnp.interp(jnp.log(latest), y, x), jnp.log(_CLEARLY_BELOW * first_pressure)
-    )
-    start_y = jnp.minimum(jnp.interp(start_x, x, y), jnp.log(latest))
+    start_x = at_most(_interpolate(jnp.log(latest), y, x), jnp.log(_CLEARLY_BELOW * first_pressure))
+    start_y = at_most(_interpolate(start_x, x, y), jnp.log(latest))
 
     span = jnp.log(first_energy_density) - start_y
     along = span * np.arange(_BRIDGE_ROWS) / _BRIDGE_ROWS
@@ -82,10 +86,10 @@ def crust_rows(first_pressure: Scalar, first_energy_density: Scalar) -> tuple[Ro
     start_pressure = jnp.exp(start_x)
     return (
         jnp.append(
-            jnp.minimum(jnp.exp(x), start_pressure),
+            at_most(jnp.exp(x), start_pressure),
             start_pressure + share * (first_pressure - start_pressure),
         ),
-        jnp.exp(jnp.append(jnp.minimum(y, start_y), start_y + along)),
+        jnp.exp(jnp.append(at_most(y, start_y), start_y + along)),
     )
 
 
@@ -93,7 +97,7 @@ def with_outer_rows(p: Rows, e: Rows, surface: Surface) -> tuple[Rows, Rows]:
     """The table behind a fixed number of rows, which repeat one row unless they are a crust."""
     # A crust on self-bound matter ends where neutrons would drip into the core.
     drip = jnp.exp(fits.log_pressure(fits.FIT_COEFFICIENTS["SLy"], jnp.log(_DRIP)))
-    p = jnp.maximum(
+    p = at_least(
         p, jnp.where(surface.needs_crust & surface.is_self_bound, drip / _CLEARLY_BELOW, 0)
     )
     crust_p, crust_e = crust_rows(jnp.where(surface.needs_crust, p[0], 1.0), e[0])

@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
@@ -28,9 +29,9 @@ class Pins(NamedTuple):
     clearance: Float[Array | np.ndarray, " pin"]
 
 
-def _feature_enthalpies(barotrope: Barotrope) -> Float[Array, " feature"]:
+def _feature_pressures(barotrope: Barotrope) -> Float[Array, " feature"]:
     pressures = [barotrope.jumps[:, ::-1].ravel(), barotrope.kinks, barotrope.crust_kinks]
-    return barotrope.enthalpy(jnp.maximum(jnp.concatenate(pressures), _UNUSED))
+    return jnp.maximum(jnp.concatenate(pressures), _UNUSED)
 
 
 def star_edges(barotrope: Barotrope, centre: Scalar, resolution: int) -> Float[Array, " edge"]:
@@ -48,7 +49,7 @@ def star_edges(barotrope: Barotrope, centre: Scalar, resolution: int) -> Float[A
             1 - np.geomspace(1e-3, 1e-8, 18 * resolution),
         ]
     )
-    edges, features = centre * fractions, _feature_enthalpies(barotrope)
+    edges, features = centre * fractions, barotrope.enthalpy(_feature_pressures(barotrope))
     inside = (features > 0) & (features < edges[-1])
     return jnp.append(jnp.sort(jnp.append(edges, jnp.where(inside, features, edges[1]))), centre)
 
@@ -100,7 +101,8 @@ def log_pressure_range(barotrope: Barotrope) -> tuple[Scalar, Scalar]:
 def _central_pins(barotrope: Barotrope, resolution: int) -> Pins:
     """Pins in ln p. Narrow panels flank each jump, as the sequence turns sharply there."""
     lows, highs = barotrope.jumps.T
-    sides = barotrope.at_pressure(jnp.maximum(barotrope.jumps, _UNUSED) * _ACROSS_JUMP)
+    fixed = jax.lax.stop_gradient(barotrope)
+    sides = fixed.at_pressure(jnp.maximum(fixed.jumps, _UNUSED) * _ACROSS_JUMP)
     # Equal steps in enthalpy are this much shorter in ln p under a jump than over it.
     shrink = sides.energy_density[:, 0] / sides.energy_density[:, 1]
     flanks = [
@@ -139,8 +141,7 @@ def divide(low: Scalar, high: Scalar, pins: Pins, panels: int) -> Float[Array, "
 
     before = sums_before(counts[:-1])
     edge, widths = jnp.arange(panels + 1.0), lengths / jnp.maximum(counts, 1)
-    segments = zip(widths, before, counts, strict=True)
-    return low + sum(width * jnp.clip(edge - first, 0, count) for width, first, count in segments)
+    return low + jnp.sum(widths[:, None] * jnp.clip(edge - before[:, None], 0, counts[:, None]), 0)
 
 
 def sequence_edges(
@@ -148,8 +149,10 @@ def sequence_edges(
 ) -> Float[Array, " edge"]:
     """Edges for a sequence: the outer panels, then those that hold the stars' centres."""
     inner = divide(*log_pressures, _central_pins(barotrope, resolution), STAR_PANELS * resolution)
-    inner = barotrope.enthalpy(jnp.exp(inner))
-    features = _feature_enthalpies(barotrope) / inner[0]
+    # One look-up for both, as each use of the EOS is compiled anew.
+    pressures = jnp.append(jnp.exp(inner), _feature_pressures(barotrope))
+    inner, features = jnp.split(barotrope.enthalpy(pressures), [len(inner)])
+    features /= inner[0]
     pins = Pins(features, np.full(len(features), 0.025 / resolution**2))
     outer = divide(jnp.zeros(()), jnp.ones(()), pins, OUTER_PANELS * resolution)
     return jnp.concatenate([inner[0] * outer[:-1], inner])

@@ -1,6 +1,7 @@
 """The diffrax integration that carries all the stars of an EOS from centre to surface."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, ClassVar
 
 import diffrax
@@ -10,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PyTree
 
+from nsml.kernels import gather, look_up
 from nsml.structure import quartic
 from nsml.structure.equations import (
     MEV_FM3_IN_SOLVER_UNITS,
@@ -19,6 +21,8 @@ from nsml.structure.equations import (
     near_centre,
 )
 from nsml.structure.schedule import Schedule
+
+_STAGES = (0.0, 0.5, 0.5, 1.0)  # how far through a step each is
 
 
 class Panels(eqx.Module):
@@ -36,7 +40,7 @@ class Panels(eqx.Module):
         return Layer(self.bottom + self.width * position, p, dh, dp * rate - p * dh)
 
     def __getitem__(self, index: Any) -> "Panels":
-        return jax.tree.map(lambda leaf: leaf[index], self)
+        return look_up(gather, self, jnp.asarray(index))
 
 
 def point_enthalpies(edges: Float[Array, " edge"]) -> Float[Array, "point panel"]:
@@ -61,12 +65,27 @@ class _Path(eqx.Module):
     start: Float[Array, "step group"]
     rate: Float[Array, "step group"]
 
+    def layer(self, fraction: Any) -> Layer:
+        """The matter at a fraction of the way through a step."""
+        position = self.entry * (self.start + fraction * self.rate)
+        return self.panels.layer(position, self.entry * self.rate)
+
 
 def _vector_field(time: Any, state: Interior, args: tuple[_Path, Int[Array, ""]]) -> Interior:
     path, step = args
-    now = jax.tree.map(lambda leaf: leaf[step], path)
-    position = now.entry * (now.start + (time - step) * now.rate)
-    return derivatives(state, now.panels.layer(position, now.entry * now.rate))
+    return derivatives(state, jax.tree.map(lambda leaf: leaf[step], path).layer(time - step))
+
+
+def _runge_kutta(
+    slope: Callable[[int, Interior], Interior], start: Interior
+) -> tuple[Interior, list[Interior]]:
+    """One classic step, and the state at each stage. `slope` takes a stage's number and state."""
+    states, slopes = [start], [slope(0, start)]
+    for stage, fraction in enumerate(_STAGES[1:], 1):
+        states.append(jax.tree.map(lambda y, k, by=fraction: y + by * k, start, slopes[-1]))
+        slopes.append(slope(stage, states[-1]))
+    end = jax.tree.map(lambda y, a, b, c, d: y + (a + d + 2 * (b + c)) * (1 / 6), start, *slopes)
+    return end, states
 
 
 class _RungeKutta4(diffrax.AbstractSolver):
@@ -88,23 +107,12 @@ class _RungeKutta4(diffrax.AbstractSolver):
         self, terms: Any, t0: Any, t1: Any, y0: Any, args: Any, solver_state: Any, made_jump: Any
     ) -> tuple[Interior, None, dict[str, Interior], None, Any]:
         args = args[0], jnp.round(t0).astype(int)
-
-        def slope(fraction: float, previous: Interior) -> Interior:
-            y = jax.tree.map(lambda y, k: y + fraction * k, y0, previous)
-            return terms.vf(t0 + fraction, y, args)
-
-        k1 = terms.vf(t0, y0, args)
-        k2 = slope(0.5, k1)
-        k3 = slope(0.5, k2)
-        k4 = slope(1.0, k3)
-        y1 = jax.tree.map(
-            lambda y, a, b, c, d: y + (a + d + 2 * (b + c)) * (1 / 6), y0, k1, k2, k3, k4
-        )
+        y1, _ = _runge_kutta(lambda stage, y: terms.vf(t0 + _STAGES[stage], y, args), y0)
         return y1, None, {"y0": y0, "y1": y1}, None, diffrax.RESULTS.successful
 
 
 class _ScanAdjoint(diffrax.AbstractAdjoint):
-    """Runs a known number of steps as a `lax.scan`, which JAX differentiates in every mode."""
+    """Runs a known number of steps as a `lax.scan`. `_follow` supplies the derivatives."""
 
     def loop(
         self, *, throw: Any, passed_solver_state: Any, passed_controller_state: Any, **kwargs: Any
@@ -128,7 +136,12 @@ def integrate(
         jnp.asarray(schedule.start),
         jnp.subtract(schedule.end, schedule.start),
     )
-    steps = len(schedule.panel)
+    return _follow(initial, path, every_step)
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(2,))
+def _follow(initial: Interior, path: _Path, every_step: bool) -> Interior:
+    steps = len(path.entry)
     solution = diffrax.diffeqsolve(
         diffrax.ODETerm(_vector_field),
         _RungeKutta4(),
@@ -146,3 +159,53 @@ def integrate(
     return jax.tree.map(
         lambda y: jnp.where(solved, y if every_step else y[0], jnp.nan), solution.ys
     )
+
+
+@_follow.defjvp
+def _follow_jvp(
+    every_step: bool, primals: tuple[Interior, _Path], tangents: tuple[Interior, _Path]
+) -> tuple[Interior, Interior]:
+    """The same steps, taken on the linearised equations: the exact derivative of `_follow`.
+
+    Their coefficients are found for all steps at once, so the loop that reverse mode transposes
+    holds only a few products. Differentiating the solver's own loop costs several times as much.
+    """
+    initial, path = primals
+    after = _follow(initial, path, True)
+    before = jax.tree.map(lambda y0, y: jnp.concatenate([y0[None], y[:-1]]), initial, after)
+
+    def layers_of(path: _Path) -> Layer:
+        """Of shape step, stage, star, group."""
+        path = jax.tree.map(lambda x: x.reshape(len(x), 1, -1, x.shape[-1]), path)
+        return path.layer(np.reshape(_STAGES, (-1, 1, 1)))
+
+    layers, layer_changes = jax.jvp(layers_of, (path,), tangents[1:])
+    _, stages = _runge_kutta(
+        lambda stage, y: derivatives(y, jax.tree.map(lambda x: x[:, stage], layers)), before
+    )
+    states = jax.tree.map(lambda *y: jnp.stack(y, axis=1), *stages)
+    _, forcing = jax.jvp(partial(derivatives, states), (layers,), (layer_changes,))
+
+    def response(name: str) -> Interior:
+        """A column of the equations' Jacobian."""
+        y = getattr(states, name)
+        return jax.jvp(
+            lambda y: derivatives(states._replace(**{name: y}), layers), (y,), (jnp.ones_like(y),)
+        )[1]
+
+    columns = {name: response(name) for name, y in states._asdict().items() if y is not None}
+
+    @jax.checkpoint  # or the loop would first copy out every stage's coefficients
+    def advance(change: Interior, step: tuple[Interior, dict]) -> tuple[Interior, Interior]:
+        def slope(stage: int, change: Interior) -> Interior:
+            total, columns = jax.tree.map(lambda x: x[stage], step)
+            for name, column in columns.items():
+                by = getattr(change, name)
+                total = jax.tree.map(lambda t, c, by=by: t + c * by, total, column)
+            return total
+
+        change, _ = _runge_kutta(slope, change)
+        return change, change
+
+    last, changes = jax.lax.scan(advance, tangents[0], (forcing, columns))
+    return (after, changes) if every_step else (jax.tree.map(lambda y: y[-1], after), last)

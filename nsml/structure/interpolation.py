@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from nsml.kernels import at_least, at_most, clip, gather, look_up
 from nsml.structure import quartic
 from nsml.structure.quartic import POINTS_PER_PANEL
 
@@ -21,10 +22,10 @@ def _panel(values: Column, interval: Indices, *, own_side: bool = False) -> quar
 
     With `own_side` it leaves out the panel's bottom star, which may lie across a density jump.
     """
-    first = _bottom(interval)
-    bottom, a, b, c, d = (values[jnp.maximum(first + k, 0)] for k in range(POINTS_PER_PANEL + 1))
-    bottom = jnp.where((first < 0) | own_side, 4 * (a + c) - 6 * b - d, bottom)
-    return quartic.fit((bottom, a, b, c, d))
+    a, b, c, d = jnp.unstack(values.reshape(-1, POINTS_PER_PANEL), axis=1)
+    extended = 4 * (a + c) - 6 * b - d
+    bottom = extended if own_side else jnp.append(extended[0], d[:-1])
+    return look_up(gather, quartic.fit((bottom, a, b, c, d)), (interval + 1) // POINTS_PER_PANEL)
 
 
 def _bottom(interval: Indices) -> Indices:
@@ -37,7 +38,7 @@ def _local(position: Positions, interval: Indices) -> Positions:
 
 def interval_of(position: Positions, stars: int) -> Indices:
     """A star counts as the end of the interval before it, on the light side of any jump."""
-    return jnp.clip(jnp.ceil(position).astype(int) - 1, 0, stars - 2)
+    return clip(jnp.ceil(position).astype(int) - 1, 0, stars - 2)
 
 
 def value_at(values: Column, position: Positions, *, own_side: bool = False) -> Positions:
@@ -47,7 +48,7 @@ def value_at(values: Column, position: Positions, *, own_side: bool = False) -> 
 
 def peak_near(values: Column, star: Indices, sign: Float[Array, "..."]) -> tuple[Array, Array]:
     """The position and value of the maximum (sign 1) or minimum (-1) next to a star."""
-    interval = jnp.clip(jnp.stack([star - 1, star]), 0, len(values) - 2)
+    interval = clip(jnp.stack([star - 1, star]), 0, len(values) - 2)
     curve = _panel(values, interval)
     slope = quartic.derivative(curve)
     bend = quartic.derivative(slope)
@@ -55,7 +56,7 @@ def peak_near(values: Column, star: Indices, sign: Float[Array, "..."]) -> tuple
     for _ in range(3):
         fall = -sign * quartic.evaluate(bend, x)
         step = sign * quartic.evaluate(slope, x) / jnp.where(fall > 0, fall, 1)
-        x = jnp.clip(x + jnp.where(fall > 0, step, 0), low, high)
+        x = clip(x + jnp.where(fall > 0, step, 0), low, high)
     position, value = _bottom(interval) + x * POINTS_PER_PANEL, quartic.evaluate(curve, x)
     later = sign * (value[1] - value[0]) > 0
     return jnp.where(later, position[1], position[0]), jnp.where(later, value[1], value[0])
@@ -65,7 +66,7 @@ def position_of(values: Column, target: Array, start: Array, end: Array) -> Posi
     """Where values that rise from position `start` to `end` reach the target."""
     stars = jnp.arange(len(values))
     passed = (stars <= start) | ((stars < end) & (values < target))
-    interval = jnp.clip(passed.sum() - 1, 0, len(values) - 2)
+    interval = clip(passed.sum() - 1, 0, len(values) - 2)
     curve = _panel(values, interval)
     slope = quartic.derivative(curve)
     bend = quartic.derivative(slope)
@@ -73,13 +74,13 @@ def position_of(values: Column, target: Array, start: Array, end: Array) -> Posi
     def improve(x: Positions) -> Positions:
         """The root of the local parabola, which unlike Newton's step holds up next to a peak."""
         gap, rise = target - quartic.evaluate(curve, x), quartic.evaluate(slope, x)
-        root = jnp.sqrt(jnp.maximum(rise**2 + 2 * quartic.evaluate(bend, x) * gap, 1e-30))
-        return x + 2 * gap / jnp.maximum(rise + root, 1e-7)
+        root = jnp.sqrt(at_least(rise**2 + 2 * quartic.evaluate(bend, x) * gap, 1e-30))
+        return x + 2 * gap / at_least(rise + root, 1e-7)
 
-    low = _local(jnp.maximum(start, interval), interval)
-    high = _local(jnp.minimum(end, interval + 1), interval)
+    low = _local(at_least(start, interval), interval)
+    high = _local(at_most(end, interval + 1), interval)
     x = (low + high) / 2
     for _ in range(4):
-        x = jnp.clip(improve(x), low, high)
+        x = clip(improve(x), low, high)
     # One more step from the converged root carries its first and second derivatives.
     return _bottom(interval) + POINTS_PER_PANEL * improve(jax.lax.stop_gradient(x))

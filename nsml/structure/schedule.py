@@ -3,6 +3,7 @@
 from functools import cache
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
@@ -73,6 +74,7 @@ def sequence_schedule(edges: Float[Array, " edge"], resolution: int, *, jumps: b
 
     # A small dense core pulls like a point mass, so the steps must grow with the distance from
     # it. They are even in the fourth root of the depth in enthalpy, for a group's first star.
+    edges = jax.lax.stop_gradient(edges)
     widths = jnp.diff(edges)
     length = entry[:, 0] * widths[panel]
     bottom = edges[panel[0]] + centre[0] * widths[panel[0]] - edges[panel]

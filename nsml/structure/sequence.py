@@ -138,7 +138,10 @@ def _curves(sequence: StarSequence) -> StableCurves:
     branches = jax.tree.map(jnp.nan_to_num, sequence.branches)
     masses = point_masses(branches.min_mass, branches.max_mass, _CURVE_POINTS)
     locate = jax.vmap(jax.vmap(position_of, (None, 0, None, None)), (None, 0, 0, 0))
-    position = jnp.where(masses > 0, locate(sequence.mass, masses, branches.start, branches.end), 0)
+    inner = locate(sequence.mass, masses[:, 1:-1], branches.start, branches.end)
+    # At a turning point the mass does not fix the position, nor its derivative.
+    position = jnp.hstack([branches.start[:, None], inner, branches.end[:, None]])
+    position = jnp.where(masses > 0, position, 0)
     radius, tidal = (
         jnp.where(masses > 0, value_at(column, position), 0)
         for column in (sequence.radius, jnp.log(sequence.tidal_deformability))

@@ -186,11 +186,12 @@ def sequence_kernel(
 ) -> StarSequence:
     """`solve_sequence` without the checks of its Python boundary."""
     barotrope = eos.barotrope()
-    low, high = grid.log_pressure_range(barotrope)
+    low, high = grid.log_pressure_range(jax.lax.stop_gradient(barotrope))
     # A higher start would leave the outer panels too wide for the crust.
     low = low if limits[0] is None else jnp.minimum(low, jnp.log(limits[0]))
     high = high if limits[1] is None else jnp.log(limits[1])
-    high = jnp.minimum(high, jnp.log(barotrope.max_pressure))
+    end = jnp.log(barotrope.max_pressure)
+    high = jnp.where(high > end - 1e-12, end, high)
     edges = grid.sequence_edges(barotrope, (low, high), resolution)
     matter = barotrope.at_enthalpy(point_enthalpies(edges))
     schedule = sequence_schedule(edges, resolution, jumps=len(barotrope.jumps) > 0)
