@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
-from jaxtyping import Array, ArrayLike, Int
+from jaxtyping import Array, Int
 
 Columns = TypeVar("Columns")
 Index = Int[Array, "..."]
@@ -44,7 +44,7 @@ def _look_up_jvp(_: Callable, primals: tuple[Any, Index], tangents: tuple) -> tu
     def rows(columns: Any) -> Any:
         leaves, structure = jax.tree.flatten(columns)
         table = jnp.stack([_dense(leaf) for leaf in leaves])
-        return structure.unflatten(jnp.unstack(gather(table, (slice(None), index))))
+        return jax.tree.unflatten(structure, jnp.unstack(gather(table, (slice(None), index))))
 
     return rows(columns), rows(tangents[0])
 
@@ -53,16 +53,16 @@ def _dense(tangent: Any) -> Array:
     return jnp.zeros(tangent.shape) if isinstance(tangent, SymbolicZero) else tangent
 
 
-def at_least(x: ArrayLike, low: ArrayLike) -> Array:
+def at_least(x: Array, low: Array | float) -> Array:
     """`jnp.maximum`, whose derivative divides in order to split a tie. Here `x` wins one."""
     return jnp.where(x < low, low, x)
 
 
-def at_most(x: ArrayLike, high: ArrayLike) -> Array:
+def at_most(x: Array, high: Array | float) -> Array:
     """`jnp.minimum`, likewise."""
     return jnp.where(x > high, high, x)
 
 
-def clip(x: ArrayLike, low: ArrayLike, high: ArrayLike) -> Array:
+def clip(x: Array, low: Array | float, high: Array | float) -> Array:
     """`jnp.clip`, likewise."""
     return at_most(at_least(x, low), high)

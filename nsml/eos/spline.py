@@ -45,7 +45,7 @@ class _Interval(NamedTuple):
         """The integral of `height` over t, from 0."""
         # Gauss's rule, scaled to be exact for p/e growing exponentially: one row can span decades.
         growth = t * (self.width - self.linear - self.quadratic - self.cubic)
-        nodes = (_GAUSS_NODES.reshape(-1, *(1,) * growth.ndim) + 1) / 2
+        nodes = jnp.reshape((_GAUSS_NODES + 1) / 2, (-1, *(1,) * growth.ndim))
         mean, model = (
             sum(weight * value for weight, value in zip(_GAUSS_WEIGHTS / 2, values, strict=True))
             for values in (self.height(t * nodes, offset), jnp.exp(growth * nodes))
