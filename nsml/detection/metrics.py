@@ -99,6 +99,12 @@ def mean(values: Scores | Labels, groups: Groups = None) -> Estimate:
     return _estimate(values.mean(), values - values.mean(), groups)
 
 
+def calibration_error(labels: Labels, probabilities: Scores, bins: int = 10) -> float:
+    """The expected calibration error: the mean gap between probability and frequency, in bins."""
+    which = np.minimum((probabilities * bins).astype(int), bins - 1)
+    return float(np.abs(np.bincount(which, probabilities - labels)).sum() / len(labels))
+
+
 def flattened(scores: object) -> dict[str, Any]:
     """A dataclass of scores as plain values, with the error of `name` under `name_error`."""
     plain: dict[str, Any] = {}

@@ -8,7 +8,7 @@ from nsml.detection.mock_sets import MockRecipe
 from nsml.io import hdf5
 from nsml.io.files import PathLike
 from nsml.io.models import damage_in, read_model, write_model
-from nsml.learning import Epoch
+from nsml.learning import MLP, Epoch, RealNVP
 
 _KIND, _FORMAT_VERSION = "detector", 1
 
@@ -26,9 +26,12 @@ def save_detector(path: PathLike, detector: Detector, *, overwrite: bool = False
 
 def load_detector(path: PathLike) -> Detector:
     with hdf5.read(path, kind=_KIND, format_version=_FORMAT_VERSION) as file, damage_in(path):
+        model = read_model(file)
+        if not isinstance(model, MLP | RealNVP):
+            raise ValueError(f"a detector cannot hold a {type(model).__name__}.")
         losses = file["losses"][()].tolist()
         return Detector(
-            read_model(file),
+            model,
             MockRecipe(**json.loads(file.attrs["recipe"])),
             Schedule(**json.loads(file.attrs["schedule"])),
             file["seen_eos"][()],

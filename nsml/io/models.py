@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, get_args
 
 import equinox as eqx
 import h5py
@@ -15,13 +15,13 @@ from jaxtyping import Array
 from nsml.errors import InputError
 from nsml.io import hdf5
 from nsml.io.files import PathLike
-from nsml.learning import MLP, RealNVP
+from nsml.learning import MLP, RealNVP, SetEnsemble, SetNetwork
 
-Model = MLP | RealNVP
+Model = MLP | RealNVP | SetNetwork | SetEnsemble
 
 _KIND = "model"
 _FORMAT_VERSION = 1
-_MODEL_TYPES: dict[str, type[Model]] = {"MLP": MLP, "RealNVP": RealNVP}
+_MODEL_TYPES: dict[str, type[Model]] = {kind.__name__: kind for kind in get_args(Model)}
 
 
 def save_model(

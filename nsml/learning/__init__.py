@@ -3,6 +3,7 @@
 from nsml.learning.flow import RealNVP
 from nsml.learning.losses import binary_cross_entropy, negative_log_likelihood
 from nsml.learning.mlp import MLP
+from nsml.learning.sets import SetEnsemble, SetNetwork
 from nsml.learning.standardisation import Standardisation
 from nsml.learning.training import DivergenceError, Epoch, FitResult, fit
 
@@ -12,6 +13,8 @@ __all__ = [
     "Epoch",
     "FitResult",
     "RealNVP",
+    "SetEnsemble",
+    "SetNetwork",
     "Standardisation",
     "binary_cross_entropy",
     "fit",

@@ -1,6 +1,7 @@
 """The RealNVP normalising flow."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import equinox as eqx
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
 # A smooth bound on each coupling's log scale, so that no input overflows float32.
 _MAX_LOG_SCALE = 4.0
 
+Context = Float[ArrayLike, "*batch context"] | None
+
 
 class RealNVP(eqx.Module):
     """A density made of affine couplings on a standard normal (Dinh et al. 2017).
@@ -28,6 +31,8 @@ class RealNVP(eqx.Module):
 
     Args:
         features: The width of the data, at least 2.
+        context: The width of what the density is conditional on, which is not scaled. If above
+            zero, every method takes a `context` with the leading axes of its input.
         couplings: The number of affine couplings.
         hidden: The width of each hidden layer of a coupling's network.
         activation: A name in `ACTIVATIONS`. In layers this narrow, ReLU units are easily lost.
@@ -41,6 +46,7 @@ class RealNVP(eqx.Module):
         self,
         features: int,
         *,
+        context: int = 0,
         couplings: int = 4,
         hidden: Sequence[int] = (4, 4, 4, 4),
         activation: str = "tanh",
@@ -55,46 +61,52 @@ class RealNVP(eqx.Module):
         conditioners = []
         for index, layer_key in enumerate(jax.random.split(key, couplings)):
             kept, moved = halves[::-1] if index % 2 else halves
-            network = DenseLayers([kept, *hidden, 2 * moved], activation, key=layer_key)
+            network = DenseLayers([kept + context, *hidden, 2 * moved], activation, key=layer_key)
             zeros = jax.tree.map(jnp.zeros_like, network.layers[-1])
             conditioners.append(eqx.tree_at(lambda dense: dense.layers[-1], network, zeros))
         self.conditioners = tuple(conditioners)
         self.scaling = scaling_for(features, scaling)
 
-    def log_prob(self, x: Float[ArrayLike, "*batch feature"]) -> Float[Array, " *batch"]:
+    def log_prob(self, x: Float[ArrayLike, "*batch feature"], context: Context = None) -> Float[Array, " *batch"]:
         """Natural log of the density, in the units of the unscaled data."""
-        latent, log_det = self.to_latent_and_log_det(x)
+        latent, log_det = self.to_latent_and_log_det(x, context)
         return norm.logpdf(latent).sum(axis=-1) + log_det
 
-    def to_latent(self, x: Float[ArrayLike, "*batch feature"]) -> Float[Array, "*batch feature"]:
-        return self.to_latent_and_log_det(x)[0]
+    def to_latent(self, x: Float[ArrayLike, "*batch feature"], context: Context = None) -> Float[Array, "*batch feature"]:
+        return self.to_latent_and_log_det(x, context)[0]
 
     def to_latent_and_log_det(
-        self, x: Float[ArrayLike, "*batch feature"]
+        self, x: Float[ArrayLike, "*batch feature"], context: Context = None
     ) -> tuple[Float[Array, "*batch feature"], Float[Array, " *batch"]]:
         """The latent point, and the log determinant of its Jacobian with respect to `x`."""
-        latent, log_det = self._bijector().forward_and_log_det(self.scaling(x))
+        latent, log_det = self._bijector(context).forward_and_log_det(self.scaling(x))
         return latent, log_det - jnp.log(self.scaling.scale).sum()
 
     def from_latent(
-        self, latent: Float[ArrayLike, "*batch feature"]
+        self, latent: Float[ArrayLike, "*batch feature"], context: Context = None
     ) -> Float[Array, "*batch feature"]:
-        return self.scaling.undo(self._bijector().inverse(as_features(latent, self.features)))
+        latent = as_features(latent, self.features)
+        return self.scaling.undo(self._bijector(context).inverse(latent))
 
-    def sample(self, count: int, *, key: PRNGKeyArray) -> Float[Array, "count feature"]:
-        return self.from_latent(jax.random.normal(key, (count, self.features), jnp.float32))
+    def sample(self, count: int, context: Context = None, *, key: PRNGKeyArray) -> Float[Array, "count feature"]:
+        return self.from_latent(jax.random.normal(key, (count, self.features), jnp.float32), context)
 
     @property
     def features(self) -> int:
         return self.scaling.mean.size
 
     @property
+    def context(self) -> int:
+        return self.conditioners[0].layers[0].weight.shape[1] - self.features // 2
+
+    @property
     def architecture(self) -> dict[str, Any]:
         """The arguments that build a model of this shape."""
         sizes = {"features": self.features, "couplings": len(self.conditioners)}
+        sizes |= {"context": self.context} if self.context else {}
         return sizes | self.conditioners[0].architecture
 
-    def _bijector(self) -> "distrax.Bijector":
+    def _bijector(self, context: Context) -> "distrax.Bijector":
         """Scaled data to latent. Built on each call: equinox cannot filter a stored bijector."""
         # distrax brings in TensorFlow Probability, which is slow to import.
         import distrax
@@ -104,8 +116,18 @@ class RealNVP(eqx.Module):
             log_scale = _MAX_LOG_SCALE * jnp.tanh(raw_scale / _MAX_LOG_SCALE)
             return distrax.ScalarAffine(shift, log_scale=log_scale)
 
+        if (context is None) != (self.context == 0):
+            raise InputError(f"The flow takes a context of {self.context} numbers.")
+
+        def condition(network: DenseLayers, kept: Array) -> Array:
+            if context is not None:
+                kept = jnp.concatenate([kept, as_features(context, self.context)], axis=-1)
+            return network(kept)
+
         couplings = [
-            distrax.SplitCoupling(self.features // 2, 1, conditioner, affine, swap=bool(index % 2))
-            for index, conditioner in enumerate(self.conditioners)
+            distrax.SplitCoupling(
+                self.features // 2, 1, partial(condition, network), affine, swap=bool(index % 2)
+            )
+            for index, network in enumerate(self.conditioners)
         ]
         return distrax.Chain(couplings[::-1])  # A chain applies its last member first.

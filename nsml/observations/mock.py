@@ -56,10 +56,27 @@ def draw_stars(
     if curves.min_mass.ndim > 1:
         curves = _random_eos(curves, key=eos_key)
     mass = mass_function.sample(curves, stars, key=mass_key)
-    radius, log_tidal, holds = jax.vmap(lambda one: curves.at(one))(mass)
-    branch, _ = locate(jax.random.uniform(branch_key, (stars,)), holds.astype(float))
+    return _on_any_branch(mass, *jax.vmap(lambda one: curves.at(one))(mass), key=branch_key)
+
+
+def stars_of(
+    population: StableCurves,
+    eos: Int[Array, " star"],
+    mass: Float[Array, " star"],
+    *,
+    key: PRNGKeyArray,
+) -> TrueStars:
+    """Stars of these masses, each of its own EOS. A mass that the EOS does not hold gives NaN."""
+    branches = jax.vmap(lambda row, one: _one_eos(population, row).at(one))(eos, mass)
+    return _on_any_branch(mass, *branches, key=key)
+
+
+def _on_any_branch(
+    mass: Array, radius: Array, log_tidal: Array, holds: Array, *, key: PRNGKeyArray
+) -> TrueStars:
+    branch, _ = locate(jax.random.uniform(key, mass.shape), holds.astype(float))
     exists = holds.any(axis=-1)
-    chosen = jnp.arange(stars), branch
+    chosen = jnp.arange(len(mass)), branch
     return TrueStars(
         mass=mass,
         radius=jnp.where(exists, radius[chosen], jnp.nan),
@@ -147,7 +164,10 @@ def _random_eos(population: StableCurves, *, key: PRNGKeyArray) -> StableCurves:
     shape = population.min_mass.shape[:-1]
     if len(shape) != 1 or shape[0] == 0:
         raise InputError(f"A population needs one axis with at least one EOS, not shape {shape}.")
-    eos = jax.random.randint(key, (), 0, shape[0])
+    return _one_eos(population, jax.random.randint(key, (), 0, shape[0]))
+
+
+def _one_eos(population: StableCurves, eos: Int[Array, ""]) -> StableCurves:
     # Under vmap, plain indexing would copy whole curves for every catalog to read a few points.
     return jax.tree.map(
         lambda array: array[eos] if array.ndim == 2 else _TableOfOne(array, eos), population
