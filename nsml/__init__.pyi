@@ -29,6 +29,8 @@ from .io.load import load_eos
 from .io.population_file import PopulationFile
 from .io.populations import import_population, load_population, save_population
 from .io.samples import read_samples
+from .io.surveys import load_survey_model, save_survey_model
+from .observations.batch import CatalogBatch
 from .observations.binaries import Binary, SampledBinary
 from .observations.catalog import Catalog
 from .observations.measurements import builtin_catalog
@@ -42,6 +44,7 @@ from .structure.batch import solve_batch
 from .structure.sequence import StarSequence
 from .structure.solve import solve_profile, solve_sequence, solve_star
 from .structure.star import Profile, Star, binary_tidal_deformability
+from .surveys import forecast, train_survey_model
 from .workflows import detect
 
 __all__ = [
@@ -50,6 +53,7 @@ __all__ = [
     "Binary",
     "Calibration",
     "Catalog",
+    "CatalogBatch",
     "Cut",
     "DD2Model",
     "DDBModel",
@@ -83,15 +87,18 @@ __all__ = [
     "detect",
     "eos_names",
     "export",
+    "forecast",
     "generate_file",
     "generate_population",
     "import_population",
     "load_eos",
     "load_population",
+    "load_survey_model",
     "read_catalog",
     "read_samples",
     "saturation_properties",
     "save_population",
+    "save_survey_model",
     "solve_batch",
     "solve_profile",
     "solve_sequence",
@@ -99,4 +106,5 @@ __all__ = [
     "stack",
     "tabulate",
     "take",
+    "train_survey_model",
 ]

@@ -22,6 +22,7 @@ _COMMANDS = {
     "mock": ("mock.mock", "Draw mock catalogs from each EOS of a population."),
     "train": ("train.train", "Train a classifier or an anomaly-detecting flow."),
     "evaluate": ("evaluate.evaluate", "Test a trained network on mock catalogs."),
+    "forecast": ("forecast.forecast", "The chance that a survey gives a decisive verdict."),
     "reproduce": ("reproduce.reproduce", "Train and test the networks of a paper."),
 }
 _SETTINGS: dict[str, Any] = {"add_completion": False, "pretty_exceptions_enable": False}

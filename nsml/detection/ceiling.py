@@ -78,7 +78,7 @@ def sums(
         mass_function: That of the stars, cut at each EOS's maximum or at `heaviest` solar masses.
             Without one the prior on a mass is flat, and the same for every EOS.
         rounding: Round each value to this share of its error, so that stars with equal errors
-            repeat. A quarter adds 0.5% to a measurement's variance.
+            repeat. A half makes the errors 1% larger.
     """
     stars, counts = _distinct_stars(catalogs, rounding)
     groups, grid = _groups(stars, mass_function, heaviest)
@@ -130,9 +130,13 @@ def _distinct_stars(catalogs: CatalogBatch, rounding: float) -> tuple[CatalogBat
             raise InputError(
                 f"A likelihood needs an error above zero for each {quantity.replace('_', ' ')}."
             )
-        step = rounding * least
-        value = np.where(step > 0, np.round(value / np.where(step > 0, step, 1)) * step, value)
-        changes[quantity] = value
+        if rounding and quantity == "tidal_deformability":
+            # These errors vary with the mass, and must repeat too.
+            below, above = np.exp(_rounded(np.log([below, above]), np.float32(rounding / 8)))
+        # Rounding is one more error, uniform across the step.
+        step = rounding * np.minimum(below, above)
+        below, above = (np.hypot(side, step / 12**0.5) for side in (below, above))
+        changes[quantity] = _rounded(value, step)
         changes[f"{quantity}_error_below"] = np.where(known, below, 1)
         changes[f"{quantity}_error_above"] = np.where(known, above, 1)
     table = np.column_stack(stars._replace(**changes)).astype(np.float32)
@@ -141,6 +145,10 @@ def _distinct_stars(catalogs: CatalogBatch, rounding: float) -> tuple[CatalogBat
     _, first, column = np.unique(rows, return_index=True, return_inverse=True)
     entries = np.ones(len(column), np.float32), (np.nonzero(catalogs.is_star)[0], column)
     return CatalogBatch(*table[first].T), csr_array(entries, (len(catalogs.mass), len(first)))
+
+
+def _rounded(value: np.ndarray, step: np.ndarray | np.floating) -> np.ndarray:
+    return np.where(step > 0, np.round(value / np.where(step > 0, step, 1)) * step, value)
 
 
 class _Cells(NamedTuple):
@@ -258,7 +266,7 @@ def _log_likelihoods(
             value, below, above = star.measured(quantity)
             offset = (start + end) / 2 - value
             inverse = jnp.where(offset > 0, 1 / above, 1 / below)
-            rho = star.correlation if quantity == "radius" else 0.0
+            rho = star.correlation if quantity == quantities[0] else 0.0
             # An error finer than the change across a cell is widened to it, or the sum would
             # depend on where the cells fall.
             sharpness = 1 / jnp.maximum((1 - rho**2) ** 0.5, jnp.abs(end - start) * inverse / 2)

@@ -12,8 +12,15 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from nsml.detection.survey_mocks import Bundle, Side, SurveyMocks, owners
-from nsml.detection.survey_models import Number, SurveyModel, Training, fit_on_mocks, split_mocks
+from nsml.detection.survey_mocks import Bundle, Side, owners
+from nsml.detection.survey_models import (
+    DEFAULT_TRAINING,
+    Number,
+    SurveyModel,
+    Training,
+    fit_on_mocks,
+    split_mocks,
+)
 from nsml.learning import SetEnsemble
 from nsml.observations.batch import QUANTITIES, CatalogBatch
 from nsml.observations.mass_functions import AbstractMassFunction
@@ -25,7 +32,8 @@ from nsml.observations.surveys import (
 )
 from nsml.progress import Progress, silent
 
-_FEATURES = 14
+_FEATURES = 15
+_EVERY_KIND = VariedErrors()
 # In solar masses, km, and units of `typical_tidal`.
 _NEGLIGIBLE_ERRORS = NEGLIGIBLE_MASS_ERROR, 0.02, 0.01
 
@@ -59,10 +67,10 @@ def train_survey_classifier(
     question: str,
     absent: Side,
     present: Side,
-    training: Training = Training(),
+    training: Training = DEFAULT_TRAINING,
     *,
     members: int = 3,
-    noise: AbstractSurveyNoise = VariedErrors(),
+    noise: AbstractSurveyNoise = _EVERY_KIND,
     mass_function: AbstractMassFunction | None = None,
     progress: Progress = silent,
     key: PRNGKeyArray,
@@ -81,19 +89,25 @@ def train_survey_classifier(
     logits = np.asarray(_packed_logits(network, held_out.bundles, mocks.sizes))
     valid, label = held_out.bundles.valid, held_out.bundles.label
     network = network.calibrated(logits[valid], label[valid])
-    return SurveyClassifier(question, network, held_out.limits, record)
+    return SurveyClassifier(question, network, held_out.limits, record, held_out.trained_eos)
 
 
 def _features(stars: CatalogBatch) -> Float[Array, "*star feature"]:
     """All of about unit size, and zero for what is not measured."""
     unit = typical_tidal(stars.mass)
     tidal = stars.tidal_deformability / unit
+    tidal_correlation = 2 * stars.correlation * jnp.isnan(stars.radius)
     scales = 1.0, 1.0, unit
     values = (
         [(stars.mass - 1.5) / 0.25],
         [stars.radius - 12.5, 1.0, 2 * stars.correlation],
         # Linear for averaging large errors, and logarithmic for the softest stars.
-        [4 * jnp.arcsinh((tidal - 1) / 2), 1.5 * jnp.arcsinh(5 * tidal) - 3, 1.0],
+        [
+            4 * jnp.arcsinh((tidal - 1) / 2),
+            1.5 * jnp.arcsinh(5 * tidal) - 3,
+            1.0,
+            tidal_correlation,
+        ],
     )
     columns = []
     for quantity, own, scale, negligible in zip(

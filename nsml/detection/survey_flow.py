@@ -16,7 +16,14 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from nsml.detection.survey_mocks import Bundle, Side, owners
-from nsml.detection.survey_models import Number, SurveyModel, Training, fit_on_mocks, split_mocks
+from nsml.detection.survey_models import (
+    DEFAULT_TRAINING,
+    Number,
+    SurveyModel,
+    Training,
+    fit_on_mocks,
+    split_mocks,
+)
 from nsml.learning import RealNVP
 from nsml.observations.batch import CatalogBatch
 from nsml.observations.mass_functions import AbstractMassFunction
@@ -28,6 +35,7 @@ _CENTRES = np.float32([1.15, 1.6, 2.15, 1.35, 1.85])
 _FEATURES, _CONTEXT = len(_CENTRES) + 1, 3 * len(_CENTRES) + 2
 _ARCHITECTURE = {"couplings": 6, "hidden": (48, 48), "activation": "relu"}
 _TYPICAL_RADIUS, _TYPICAL_SLOPE = 12.5, 1.0  # km, and km per solar mass
+_RADII_ALONE = VariedErrors(tidal=None)
 _FALSE_ALARM_LEVELS = np.geomspace(1, 1e-3, 31)
 
 
@@ -59,9 +67,9 @@ class SurveyFlow(SurveyModel[RealNVP, Anomaly]):
 def train_survey_flow(
     question: str,
     absent: Side,
-    training: Training = Training(),
+    training: Training = DEFAULT_TRAINING,
     *,
-    noise: AbstractSurveyNoise = VariedErrors(tidal=None),
+    noise: AbstractSurveyNoise = _RADII_ALONE,
     mass_function: AbstractMassFunction | None = None,
     progress: Progress = silent,
     key: PRNGKeyArray,
@@ -76,7 +84,7 @@ def train_survey_flow(
     scores = np.asarray(_score_bundles(flow, held_out.bundles, mocks.sizes), float)
     surprise = _surprise(*scores[held_out.bundles.valid].T)
     record["thresholds"] = np.quantile(surprise, 1 - _FALSE_ALARM_LEVELS).tolist()
-    return SurveyFlow(question, flow, held_out.limits, record)
+    return SurveyFlow(question, flow, held_out.limits, record, held_out.trained_eos)
 
 
 class _Summary(NamedTuple):
@@ -96,7 +104,9 @@ def _terms(stars: CatalogBatch) -> Float[Array, "*star term range"]:
     weight = 1 / (((below + above) / 2) ** 2 + (_TYPICAL_SLOPE * mass_error) ** 2)
     terms = weight, weight * radius, weight * radius**2, weight * stars.mass, weight * mass_error
     nearest = jnp.argmin(jnp.abs(stars.mass[..., None] - _CENTRES), axis=-1)
-    joins = (nearest[..., None] == np.arange(len(_CENTRES))) & ~jnp.isnan(weight * radius)[..., None]
+    joins = (nearest[..., None] == np.arange(len(_CENTRES))) & ~jnp.isnan(weight * radius)[
+        ..., None
+    ]
     stacked = jnp.stack([jnp.ones_like(weight), *terms], axis=-1)
     return jnp.where(joins[..., None, :], stacked[..., None], 0)
 

@@ -55,7 +55,9 @@ class Limits:
             every = np.arange(step.max() + 1)
             bands[quantity] = [np.interp(every, filled, end).tolist() for end in ends.T]
         kinds = np.unique(stars.kind).tolist()
-        return cls([min(sizes), max(sizes)], kinds, errors, [float(mass.min()), float(mass.max())], bands)
+        return cls(
+            [min(sizes), max(sizes)], kinds, errors, [float(mass.min()), float(mass.max())], bands
+        )
 
     def contain(self, catalogs: CatalogBatch) -> Bool[np.ndarray, " catalog"]:
         """Whether each catalog lies within the limits."""
@@ -143,4 +145,4 @@ def _error_measures(stars: CatalogBatch) -> Iterator[tuple[str, np.ndarray]]:
         longer, shorter = np.maximum(below, above), np.minimum(below, above)
         ratio = np.where(longer == shorter, 1, longer / np.maximum(shorter, 1e-30))
         yield f"longer {_words(quantity)} error over the shorter", ratio
-    yield "correlation", np.where(np.isnan(stars.radius), np.nan, stars.correlation)
+    yield "correlation", np.where(stars.kind == 0, np.nan, stars.correlation)

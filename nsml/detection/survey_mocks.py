@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from nsml.detection.mock_sets import pooled
 from nsml.observations.batch import CatalogBatch
 from nsml.observations.mass_functions import AbstractMassFunction
 from nsml.observations.mock import TrueStars
@@ -21,7 +20,7 @@ from nsml.observations.surveys import (
     observe,
     varied_mass_function,
 )
-from nsml.structure.curves import StableCurves
+from nsml.structure.curves import StableCurves, join_curves
 
 # One answer to a question: its populations by name, each of equal prior weight.
 Side = Mapping[str, StableCurves]
@@ -74,7 +73,7 @@ class SurveyMocks(eqx.Module):
         rows = np.array([len(curves.max_mass) for curves in families])
         sizes = np.geomspace(*stars, _CATALOGS_IN_A_BUNDLE).round().astype(int)
         return cls(
-            jax.tree.map(lambda array: array.astype(np.float32), pooled(families)),
+            jax.device_put(join_curves(families).in_single_precision()),
             jnp.asarray(np.cumsum(rows) - rows),
             jnp.asarray(rows),
             jnp.asarray([1 / len(side) for side in sides for _ in side]),

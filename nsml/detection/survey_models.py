@@ -11,10 +11,11 @@ import equinox as eqx
 import jax
 import numpy as np
 import optax
-from jaxtyping import Array, PRNGKeyArray, PyTree
+from jaxtyping import Array, Int, PRNGKeyArray, PyTree
 
 from nsml.chunks import map_in_chunks
 from nsml.detection.mock_sets import fingerprints, held_out
+from nsml.detection.questions import pairs_of
 from nsml.detection.survey_limits import Limits
 from nsml.detection.survey_mocks import Bundle, Side, SurveyMocks
 from nsml.errors import InputError
@@ -30,8 +31,6 @@ Network = TypeVar("Network", bound=eqx.Module)
 Result = TypeVar("Result")
 Number = TypeVar("Number", float, np.ndarray)
 Example = Callable[[Bundle, Sequence[int], PRNGKeyArray], PyTree]
-
-QUESTIONS = ("hyperons", "phase_transition")
 
 _STEPS_IN_AN_EPOCH = 250
 _VALIDATION_BUNDLES = 64
@@ -64,22 +63,27 @@ class Training:
             raise InputError(f"Catalogs cannot have {self.stars[0]} to {self.stars[1]} stars.")
 
 
+DEFAULT_TRAINING = Training()
+
+
 @dataclass(frozen=True, eq=False)
 class SurveyModel(abc.ABC, Generic[Network, Result]):
     """A trained network, and the catalogs that it understands.
 
     Attributes:
-        question: One of `QUESTIONS`.
+        question: "hyperons" or "phase_transition".
         record: The populations, settings and losses of its training. JSON can hold it.
+        trained_eos: The fingerprints of the EOS that it learnt from.
     """
 
     question: str
     network: Network
     limits: Limits
     record: dict[str, Any]
+    trained_eos: Int[np.ndarray, " eos"]
 
     def __post_init__(self) -> None:
-        check_question(self.question)
+        pairs_of(self.question)
 
     def weigh(self, catalog: Catalog) -> Result:
         """The result in floats. Raises `InputError` for a catalog outside the `limits`."""
@@ -103,11 +107,6 @@ class SurveyModel(abc.ABC, Generic[Network, Result]):
         return np.asarray(map_in_chunks(function, catalogs, self.network), float)
 
 
-def check_question(question: str) -> None:
-    if question not in QUESTIONS:
-        raise InputError(f"There is no question {question!r}; choose {' or '.join(QUESTIONS)}.")
-
-
 def _each_field(result: Any, change: Callable[[np.ndarray], Any]) -> Any:
     return replace(result, **{name: change(values) for name, values in vars(result).items()})
 
@@ -118,6 +117,7 @@ class HeldOut(NamedTuple):
     bundles: Bundle
     limits: Limits
     populations: list[dict[str, int]]
+    trained_eos: Int[np.ndarray, " eos"]
 
 
 def split_mocks(
@@ -133,7 +133,8 @@ def split_mocks(
     if not all(sides):
         raise InputError("Each answer to the question needs at least one population.")
     families = [jax.device_get(curves) for side in sides for curves in side.values()]
-    marks = held_out(list(map(fingerprints, families)), training.validation_share, key=split_key)
+    prints = list(map(fingerprints, families))
+    marks = held_out(prints, training.validation_share, key=split_key)
 
     def mocks(out: bool) -> SurveyMocks:
         parts = (_rows(curves, mark == out) for curves, mark in zip(families, marks, strict=True))
@@ -150,7 +151,8 @@ def split_mocks(
     counted = bundles.valid[:, source.owner]
     limits = Limits.of(source.sizes, *_rows((bundles.stars, bundles.truth), counted))
     sizes = [{name: len(curves.max_mass) for name, curves in side.items()} for side in sides]
-    return mocks(False), HeldOut(bundles, limits, sizes)
+    trained = np.concatenate(prints)[~np.concatenate(marks)]
+    return mocks(False), HeldOut(bundles, limits, sizes, trained)
 
 
 def _rows(tree: PyTree, index: Any) -> PyTree:
@@ -200,7 +202,9 @@ def fit_on_mocks(
 
 
 @eqx.filter_jit
-def _examples(example: Example, bundles: Bundle, sizes: tuple[int, ...], key: PRNGKeyArray) -> PyTree:
+def _examples(
+    example: Example, bundles: Bundle, sizes: tuple[int, ...], key: PRNGKeyArray
+) -> PyTree:
     keys = jax.random.split(key, len(bundles.label))
     return jax.vmap(lambda bundle, key: example(bundle, sizes, key))(bundles, keys)
 

@@ -23,15 +23,19 @@ def save_survey_model(
         file.attrs["question"] = model.question
         file.attrs["limits"] = json.dumps(asdict(model.limits))
         file.attrs["record"] = json.dumps(model.record)
+        file.create_dataset("trained_eos", data=model.trained_eos, fletcher32=True)
 
 
 def load_survey_model(path: PathLike) -> SurveyClassifier | SurveyFlow:
     """A model from `nsml train hyperons` or `nsml train phase-transition`."""
     with hdf5.read(path, kind=_KIND, format_version=_FORMAT_VERSION) as file, damage_in(path):
         network, question = read_model(file), str(file.attrs["question"])
-        limits, record = Limits(**json.loads(file.attrs["limits"])), json.loads(file.attrs["record"])
+        limits, record = (
+            Limits(**json.loads(file.attrs["limits"])),
+            json.loads(file.attrs["record"]),
+        )
         if isinstance(network, SetEnsemble):
-            return SurveyClassifier(question, network, limits, record)
+            return SurveyClassifier(question, network, limits, record, file["trained_eos"][()])
         if isinstance(network, RealNVP):
-            return SurveyFlow(question, network, limits, record)
+            return SurveyFlow(question, network, limits, record, file["trained_eos"][()])
         raise ValueError(f"a survey model cannot hold a {type(network).__name__}.")

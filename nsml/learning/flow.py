@@ -67,12 +67,16 @@ class RealNVP(eqx.Module):
         self.conditioners = tuple(conditioners)
         self.scaling = scaling_for(features, scaling)
 
-    def log_prob(self, x: Float[ArrayLike, "*batch feature"], context: Context = None) -> Float[Array, " *batch"]:
+    def log_prob(
+        self, x: Float[ArrayLike, "*batch feature"], context: Context = None
+    ) -> Float[Array, " *batch"]:
         """Natural log of the density, in the units of the unscaled data."""
         latent, log_det = self.to_latent_and_log_det(x, context)
         return norm.logpdf(latent).sum(axis=-1) + log_det
 
-    def to_latent(self, x: Float[ArrayLike, "*batch feature"], context: Context = None) -> Float[Array, "*batch feature"]:
+    def to_latent(
+        self, x: Float[ArrayLike, "*batch feature"], context: Context = None
+    ) -> Float[Array, "*batch feature"]:
         return self.to_latent_and_log_det(x, context)[0]
 
     def to_latent_and_log_det(
@@ -88,8 +92,12 @@ class RealNVP(eqx.Module):
         latent = as_features(latent, self.features)
         return self.scaling.undo(self._bijector(context).inverse(latent))
 
-    def sample(self, count: int, context: Context = None, *, key: PRNGKeyArray) -> Float[Array, "count feature"]:
-        return self.from_latent(jax.random.normal(key, (count, self.features), jnp.float32), context)
+    def sample(
+        self, count: int, context: Context = None, *, key: PRNGKeyArray
+    ) -> Float[Array, "count feature"]:
+        return self.from_latent(
+            jax.random.normal(key, (count, self.features), jnp.float32), context
+        )
 
     @property
     def features(self) -> int:

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from nsml.errors import InputError
@@ -56,7 +57,8 @@ def fit(
     """Train a model's floating-point arrays, other than its `Standardisation`.
 
     A later call compiles nothing if it has the same shapes and the same `loss` and `optimiser`
-    objects, whatever the values in the model, the data and the sampler.
+    objects, whatever the values in the model, the data and the sampler. Each batch is shared out
+    among as many of this process's devices as divide it evenly.
 
     Args:
         loss: `loss(model, example)`, for one example.
@@ -90,10 +92,16 @@ def fit(
 
     weights, fixed = eqx.partition(model, eqx.is_inexact_array, is_leaf=_is_scaling)
     state = optimiser.init(weights)
+    examples = batch_size if callable(training) else min(batch_size, _count(training))
+    mesh = _mesh_for(examples)
+    if mesh is not None:
+        weights, fixed, state, source, validation = eqx.filter_shard(
+            (weights, fixed, state, source, validation), NamedSharding(mesh, PartitionSpec())
+        )
     history: list[Epoch] = []
     for number, plan in enumerate(plans, start=1):
         weights, state, losses, finite = _run_epoch(
-            weights, fixed, state, source, plan, validation, loss, optimiser, batch_size
+            weights, fixed, state, source, plan, validation, loss, optimiser, batch_size, mesh
         )
         if not finite:
             raise DivergenceError(
@@ -107,7 +115,18 @@ def fit(
         history.append(epoch)
         if progress is not None:
             progress(epoch)
-    return FitResult(eqx.combine(best_weights, fixed), best, tuple(history))
+    trained = eqx.combine(best_weights, fixed)
+    if mesh is not None:
+        # Arrays that span the mesh could not be used with those of one device.
+        arrays, rest = eqx.partition(trained, eqx.is_array)
+        trained = eqx.combine(jax.device_put(jax.device_get(arrays)), rest)
+    return FitResult(trained, best, tuple(history))
+
+
+def _mesh_for(batch_size: int) -> Mesh | None:
+    devices = jax.local_devices()
+    count = max(count for count in range(1, len(devices) + 1) if batch_size % count == 0)
+    return Mesh(devices[:count], "example") if count > 1 else None
 
 
 @eqx.filter_jit
@@ -121,6 +140,7 @@ def _run_epoch(
     loss: Loss,
     optimiser: optax.GradientTransformation,
     batch_size: int,
+    mesh: Mesh | None,
 ) -> tuple[PyTree, optax.OptState, Float[Array, "2"], Bool[Array, ""]]:
     """One step for each entry of `plan`, which tells `source` the batch: a key, or row numbers."""
 
@@ -138,7 +158,10 @@ def _run_epoch(
 
     def step(carry: tuple[PyTree, optax.OptState], entry: Array) -> tuple[PyTree, Array]:
         weights, state = carry
-        value, gradient = jax.value_and_grad(batch_loss)(weights, source(entry, batch_size))
+        batch = source(entry, batch_size)
+        if mesh is not None:
+            batch = eqx.filter_shard(batch, NamedSharding(mesh, PartitionSpec("example")))
+        value, gradient = jax.value_and_grad(batch_loss)(weights, batch)
         updates, state = optimiser.update(gradient, state, weights)
         return (optax.apply_updates(weights, updates), state), value
 

@@ -1,5 +1,6 @@
 """Many catalogs in plain arrays, for networks and forecasts."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -9,8 +10,8 @@ from numpy.typing import ArrayLike
 
 from nsml.errors import InputError
 from nsml.observations.catalog import Catalog
+from nsml.observations.sampled_star import QUANTITIES as QUANTITIES
 
-QUANTITIES = ("mass", "radius", "tidal_deformability")
 # What is measured besides the mass, by `CatalogBatch.kind`.
 KINDS = ("a mass alone", "a radius", "a tidal deformability", "a radius and a tidal deformability")
 
@@ -44,7 +45,9 @@ class CatalogBatch(NamedTuple):
         try:
             arrays = np.broadcast_arrays(*(np.asarray(one, np.float32) for one in given.values()))
         except (TypeError, ValueError) as error:
-            raise InputError(f"The catalogs' arrays must be numbers that broadcast: {error}") from None
+            raise InputError(
+                f"The catalogs' arrays must be numbers that broadcast: {error}"
+            ) from None
         if arrays[0].ndim != 2 or not arrays[0].size:
             raise InputError(f"Catalogs need the shape (catalog, star), not {arrays[0].shape}.")
         return cls(*arrays)
@@ -77,3 +80,8 @@ class CatalogBatch(NamedTuple):
     def select(self, index: Any) -> Self:
         """Every array at this index, such as `np.s_[:, :10]` for the first ten stars."""
         return jax.tree.map(lambda array: array[index], self)
+
+    def first(self, sizes: Sequence[int]) -> Self:
+        """All the catalogs cut to each of these numbers of stars in turn."""
+        kept = np.arange(self.mass.shape[1]) < np.reshape(sizes, (-1, 1, 1))
+        return jax.tree.map(lambda array: np.concatenate(np.where(kept, array, np.nan)), self)

@@ -5,6 +5,7 @@ functions run under `jit`.
 """
 
 import abc
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -43,8 +44,8 @@ class AbstractSurveyNoise(eqx.Module):
 
 
 def error_bars(
-    has_radius: ArrayLike,
-    has_tidal: ArrayLike,
+    has_radius: Any,
+    has_tidal: Any,
     below: tuple[ArrayLike, ...],
     above: tuple[ArrayLike, ...] | None = None,
     correlation: ArrayLike = 0.0,
@@ -52,7 +53,9 @@ def error_bars(
     """What `AbstractSurveyNoise.error_bars` returns, from the errors of the three quantities."""
     values = 0.0, jnp.where(has_radius, 0.0, jnp.nan), jnp.where(has_tidal, 0.0, jnp.nan)
     columns = [one for triple in zip(values, below, above or below, strict=True) for one in triple]
-    return CatalogBatch(*jnp.broadcast_arrays(*columns, jnp.where(has_radius, correlation, 0.0)))
+    return CatalogBatch(
+        *jnp.broadcast_arrays(*columns, jnp.where(has_radius | has_tidal, correlation, 0.0))
+    )
 
 
 class EqualErrors(AbstractSurveyNoise):
@@ -74,13 +77,13 @@ class VariedErrors(AbstractSurveyNoise):
         mass, radius, tidal: The least and the greatest error: in solar masses, in km, and over
             `typical_tidal`. Without `tidal`, every star has a radius and nothing else.
         asymmetry: The greatest ratio of a quantity's two errors.
-        correlation: The greatest, of either sign, between mass and radius.
+        correlation: The greatest, of either sign, with the mass.
     """
 
     mass: tuple[float, float] = (0.0, 0.3)
     radius: tuple[float, float] = (0.1, 2.5)
     tidal: tuple[float, float] | None = (0.05, 2.0)
-    asymmetry: float = 2.0
+    asymmetry: float = 2.5
     correlation: float = 0.9
 
     def error_bars(self, mass: Array, owner: Owner, *, key: PRNGKeyArray) -> CatalogBatch:
@@ -154,20 +157,26 @@ def observe(
     branch_key, error_key, offset_key, side_key, tidal_key = jax.random.split(key, 5)
     truth = stars_of(population, eos[owner], mass, key=branch_key)
     stars = noise.error_bars(mass, owner, key=error_key)
-    sides = *stars.measured("mass")[1:], *map(jnp.nan_to_num, stars.measured("radius")[1:])
-    mass_offset, radius_offset = ErrorBars(*sides, stars.correlation).sample(key=offset_key)
+    has_radius = ~jnp.isnan(stars.radius)
+    _, below, above = stars.measured("tidal_deformability")
+    # The correlation is with the radius, or failing that with the tidal deformability.
+    partner = jnp.where(
+        has_radius, jnp.stack(stars.measured("radius")[1:]), jnp.stack([below, above])
+    )
+    errors = ErrorBars(*stars.measured("mass")[1:], *jnp.nan_to_num(partner), stars.correlation)
+    mass_offset, offset = errors.sample(key=offset_key)
 
-    unit = typical_tidal(mass - mass_offset)
-    below, above = (unit * side for side in stars.measured("tidal_deformability")[1:])
     is_above = jax.random.uniform(side_key, mass.shape, jnp.float32) * (below + above) < above
     size = jnp.abs(jax.random.normal(tidal_key, mass.shape, jnp.float32))
-    tidal = truth.tidal_deformability - size * jnp.where(is_above, above, -below)
+    tidal_offset = jnp.where(has_radius, size * jnp.where(is_above, above, -below), offset)
+    unit = typical_tidal(mass - mass_offset)
+    tidal = truth.tidal_deformability - unit * tidal_offset
     stars = stars._replace(
         mass=mass - mass_offset,
-        radius=stars.radius + truth.radius - radius_offset,
+        radius=stars.radius + truth.radius - offset,
         tidal_deformability=stars.tidal_deformability + tidal,
-        tidal_deformability_error_below=below,
-        tidal_deformability_error_above=above,
+        tidal_deformability_error_below=unit * below,
+        tidal_deformability_error_above=unit * above,
     )
     return jax.tree.map(lambda array: array.astype(jnp.float32), stars), truth
 

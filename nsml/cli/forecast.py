@@ -1,0 +1,130 @@
+"""`nsml forecast`."""
+
+import math
+import textwrap
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from nsml import surveys
+from nsml.cli.options import Json, Overwrite, Seed
+from nsml.cli.output import print_json, print_table, progress_bars
+from nsml.detection.forecast import ANSWERS, Chance, Prospect
+from nsml.detection.questions import TITLES
+from nsml.detection.verdict import DECISIVE_ODDS
+from nsml.observations.mass_functions import MASS_FUNCTIONS
+from nsml.workflows import DEFAULT_POPULATION_SIZE
+
+
+def forecast(
+    question: Annotated[
+        str | None, Argument(help="hyperons or phase-transition. Default: both.")
+    ] = None,
+    stars: Annotated[
+        list[int] | None, Option(help="Stars in the survey; repeatable. Default: 3, 10, 30, 100.")
+    ] = None,
+    radius_error: Annotated[
+        list[float] | None, Option(help="km; repeatable. Default: 1, 0.5, 0.2.")
+    ] = None,
+    tidal_error: Annotated[
+        list[float] | None,
+        Option(help="A survey of tides, with this share of 500 (M/1.4)^-6 as error; repeatable."),
+    ] = None,
+    mass_error: Annotated[float, Option(help="Solar masses.")] = 0.05,
+    masses: Annotated[
+        str, Option(help=f"Where the masses come from: {' or '.join(MASS_FUNCTIONS)}.")
+    ] = "pulsars",
+    known_masses: Annotated[
+        bool, Option("--known-masses", help="Let the analysis assume that mass function.")
+    ] = False,
+    truth: Annotated[
+        str | None, Option(help="The true EOS, by name or path. Default: many of each answer.")
+    ] = None,
+    model: Annotated[
+        Path | None, Option(help="A classifier from `nsml train`, in place of the exact sum.")
+    ] = None,
+    mocks: Annotated[int, Option(help="Mock catalogs for each truth.")] = surveys.DEFAULT_MOCKS,
+    population_size: Annotated[
+        int, Option("--count", "-n", help="How many EOS of each kind to sum over.")
+    ] = DEFAULT_POPULATION_SIZE,
+    seed: Seed = 0,
+    as_json: Json = False,
+    plot: Annotated[Path | None, Option(help="Draw the chances in this file.")] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """The chance of a decisive verdict, against the number of stars and their precision."""
+    if plot is not None:
+        # matplotlib is slow to import.
+        from nsml.plotting.files import check_figure_path, save_figure
+        from nsml.plotting.forecasts import plot_forecast
+
+        check_figure_path(plot, overwrite=overwrite)
+    with progress_bars() as progress:
+        found = surveys.forecast(
+            question and question.replace("-", "_"),
+            stars=stars or surveys.DEFAULT_STARS,
+            radius_errors=radius_error,
+            tidal_errors=tidal_error or (),
+            mass_error=mass_error,
+            masses=masses,
+            known_masses=known_masses,
+            truth=truth,
+            model=model,
+            mocks=mocks,
+            population_size=population_size,
+            seed=seed,
+            progress=progress,
+        )
+    sizes, panels = sorted({one.stars for one in found}), _panels(found)
+    if as_json:
+        print_json({"decisive_odds": DECISIVE_ODDS, "prospects": [asdict(one) for one in found]})
+    else:
+        for title, lines in panels.items():
+            rows = ([label, *map(_cell, chances)] for label, chances in lines.items())
+            print_table([title, *(f"{size} stars" for size in sizes)], rows)
+        print(textwrap.fill(_notes(found, exact=model is None), 90))
+    if plot is not None:
+        save_figure(plot_forecast(panels, sizes), plot, overwrite=overwrite)
+
+
+def _panels(found: list[Prospect]) -> dict[str, dict[str, list[Chance]]]:
+    """By title and precision: the right verdict, or for one true EOS each of the two."""
+    panels: dict[str, dict[str, list[Chance]]] = {}
+    for one in found:
+        if math.isnan(one.tidal_error):
+            precision = f"Radii to {one.radius_error:g} km"
+        else:
+            precision = f"Tides to {100 * one.tidal_error:g}%"
+        for answer in [one.truth] if one.truth in ANSWERS else ANSWERS:
+            title = f"{TITLES[one.question]} found {answer}, "
+            title += "if so" if one.truth in ANSWERS else f"for {one.truth}"
+            panels.setdefault(title, {}).setdefault(precision, []).append(getattr(one, answer))
+    return panels
+
+
+def _cell(chance: Chance) -> str:
+    if math.isnan(chance.value):
+        return f"{100 * chance.least:.0f} to {chance.most:.0%} *"
+    return f"{100 * chance.value:.0f} ± {chance.error:.0%}"
+
+
+def _notes(found: list[Prospect], *, exact: bool) -> str:
+    notes = [f"Each entry is the chance of odds of at least {DECISIVE_ODDS} to 1."]
+    wrong = [
+        (one.present if one.truth == "absent" else one.absent).value
+        for one in found
+        if one.truth in ANSWERS
+    ]
+    if resolved := [value for value in wrong if not math.isnan(value)]:
+        notes.append(f"That of such odds for the wrong answer reaches {max(resolved):.1%}.")
+    panels = _panels(found).values()
+    if any(math.isnan(c.value) for lines in panels for line in lines.values() for c in line):
+        notes.append(
+            "* Too few EOS fit these catalogs to narrow the range. A larger --count or a --model "
+            "can help, unless the truth is unlike all of them."
+            if exact
+            else "* The model refuses too many of these catalogs to narrow the range."
+        )
+    return " ".join(notes)
