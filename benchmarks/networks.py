@@ -226,12 +226,18 @@ def noisy():
         for row, cell in enumerate(cells_at(level)):
             mlp, ours, best = (1 * ((found[n][row] > 0) == label) for n in ("mlp", "ours", "best"))
             rows.append(
-                [cell.model, cell.stars]
-                + [f"{100 * mlp.mean():.1f}", percent(ours, eos), f"{100 * best.mean():.1f}"]
-                + [percent(ours - mlp, eos), percent(best - ours, eos, 2)]
-                + [percent(shortfall(found["ours"][row], found["best"][row]), eos, 2)]
-                + [f"{calibration_error(label, expit(found['ours'][row])):.3f}"]
-                + [f"{np.median(found['count'][row]):.0f}"]
+                [
+                    cell.model,
+                    cell.stars,
+                    f"{100 * mlp.mean():.1f}",
+                    percent(ours, eos),
+                    f"{100 * best.mean():.1f}",
+                    percent(ours - mlp, eos),
+                    percent(best - ours, eos, 2),
+                    percent(shortfall(found["ours"][row], found["best"][row]), eos, 2),
+                    f"{calibration_error(label, expit(found['ours'][row])):.3f}",
+                    f"{np.median(found['count'][row]):.0f}",
+                ]
             )
     header = ["Setting", "Stars", "MLP", "Ours", "Ceiling", "Ours - MLP", "Ceiling - ours"]
     header += ["Expected loss", "Calibration error", "Effective EOS"]
@@ -336,9 +342,14 @@ def default_table(title, question, heaviest, cases):
         for row, stars in enumerate(SIZES):
             ours, best = (1 * ((found[name][row] > 0) == label) for name in ("ours", "best"))
             rows.append(
-                [masses + (", varied errors" if varied else ""), stars, percent(ours)]
-                + [f"{100 * best.mean():.1f}", percent(best - ours)]
-                + [f"{calibration_error(label, expit(found['ours'][row])):.3f}"]
+                [
+                    masses + (", varied errors" if varied else ""),
+                    stars,
+                    percent(ours),
+                    f"{100 * best.mean():.1f}",
+                    percent(best - ours),
+                    f"{calibration_error(label, expit(found['ours'][row])):.3f}",
+                ]
             )
             if "flat" in found:
                 flat = (found["flat"][row] > 0) == label
@@ -384,9 +395,14 @@ def calibration():
         label, ours = found["label"], found["ours"]
         decisive = np.abs(ours) > np.log(DECISIVE_ODDS)
         rows.append(
-            [question, len(label), f"{calibration_error(label, expit(ours)):.4f}"]
-            + [percent(decisive), percent(((ours > 0) != label)[decisive], digits=2)]
-            + [percent(~found["inside"], digits=2)]
+            [
+                question,
+                len(label),
+                f"{calibration_error(label, expit(ours)):.4f}",
+                percent(decisive),
+                percent(((ours > 0) != label)[decisive], digits=2),
+                percent(~found["inside"], digits=2),
+            ]
         )
     header = ["Question", "Catalogs", "Calibration error", "Decisive", "Wrong among those"]
     show("Calibration over the whole training range", [*header, "Refused"], rows)
@@ -546,9 +562,13 @@ def transitions():
                 ratio = own.mean() / rates["The paper's flow"].mean()
                 ratio_error = np.std(means[name] / means["The paper's flow"])
                 rows.append(
-                    [stars, name, *(f"{100 * rate:.1f}" for rate in own)]
-                    + [f"{100 * own.mean():.1f} ± {100 * means[name].std():.1f}"]
-                    + [f"{ratio:.2f} ± {ratio_error:.2f}" if ratio_error else ""]
+                    [
+                        stars,
+                        name,
+                        *(f"{100 * rate:.1f}" for rate in own),
+                        f"{100 * own.mean():.1f} ± {100 * means[name].std():.1f}",
+                        f"{ratio:.2f} ± {ratio_error:.2f}" if ratio_error else "",
+                    ]
                 )
         title = "Errors of {} solar masses and {} km".format(*PHASE_TRANSITION_LEVELS[level])
         show(title, ["Stars", "Method", *EXOTIC, "Mean", "Over the paper's"], rows)

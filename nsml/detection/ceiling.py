@@ -257,10 +257,14 @@ def _log_likelihoods(
 
     def add_cell(carry: tuple[Array, list[Array]], cell: tuple[Array, ...]) -> tuple[Any, None]:
         (total, starts), (lower, upper, place, weight, mass_pull) = carry, cell
-        held = jnp.minimum(upper, tables.max_mass) - jnp.maximum(lower, tables.min_mass)
-        term = jnp.maximum(held, 0) * (1 / (upper - lower))
-        if len(term) > 1:
-            term /= jnp.maximum(sum(term), 1)  # twins share their mass
+        low, high = jnp.maximum(lower, tables.min_mass), jnp.minimum(upper, tables.max_mass)
+        term = jnp.maximum(high - low, 0) * (1 / (upper - lower))
+        # Twins share their mass: two exactly, and more as if each spanned the cell.
+        if len(term) == 2:
+            common = jnp.minimum(*high) - jnp.maximum(*low)
+            term -= jnp.maximum(common, 0) * (0.5 / (upper - lower))
+        elif len(term) > 2:
+            term /= jnp.maximum(sum(term), 1)
         ends = curves_at(place)
         for quantity, start, end in zip(quantities, starts, ends, strict=True):
             value, below, above = star.measured(quantity)
