@@ -118,17 +118,12 @@ def forecast(
     ):
         raise InputError("The numbers of stars and of mock catalogs must be whole and above zero.")
     sizes, surveys = sorted(set(map(int, stars))), _surveys(mass_error, radius_errors, tidal_errors)
-    if isinstance(masses, str):
-        if masses not in MASS_FUNCTIONS:
-            raise InputError(
-                f"Masses are drawn from {' or '.join(MASS_FUNCTIONS)}, not {masses!r}."
-            )
-        masses = MASS_FUNCTIONS[masses]()
+    drawn = _mass_function(masses) if isinstance(masses, str) else masses
     classifier = None if model is None else _classifier(model, question, known_masses)
     question = classifier.question if classifier else question
     if question is not None:
         pairs_of(question)
-    named = None if truth is None else _one_truth(truth, masses, mocks)
+    named = None if truth is None else _one_truth(truth, drawn, mocks)
 
     found: list[Prospect] = []
     for asked in QUESTIONS if question is None else [question]:
@@ -139,12 +134,16 @@ def forecast(
         rest = () if classifier else without(sides, list(truths.values()))
         for number, errors in enumerate(surveys, start=1):
             stage = _renamed(progress, f"{TITLES[asked]}, precision {number} of {len(surveys)}")
-            stated = masses if known_masses else None
+            stated = drawn if known_masses else None
             judge = network_judge(classifier) if classifier else exact_judge(rest, stated, stage)
-            found += prospects(
-                asked, truths, judge, masses, errors, sizes, key=jax.random.key(seed)
-            )
+            found += prospects(asked, truths, judge, drawn, errors, sizes, key=jax.random.key(seed))
     return found
+
+
+def _mass_function(name: str) -> AbstractMassFunction:
+    if name not in MASS_FUNCTIONS:
+        raise InputError(f"Masses are drawn from {' or '.join(MASS_FUNCTIONS)}, not {name!r}.")
+    return MASS_FUNCTIONS[name]()
 
 
 def _renamed(progress: Progress, stage: str) -> Progress:

@@ -154,10 +154,10 @@ def _rounded(value: np.ndarray, step: np.ndarray | np.floating) -> np.ndarray:
 class _Cells(NamedTuple):
     """Steps along the true mass of a star: their edges, and the weight and pull of each."""
 
-    edges: Float[Array, "*star edge"]  # solar masses
-    place: Float[Array, "*star edge"]  # on the grid of masses
-    weight: Float[Array, "*star cell"]
-    pull: Float[Array, "*star cell"]  # the middle's offset from the measured mass, in error bars
+    edges: Float[np.ndarray, "*star edge"]  # solar masses
+    place: Float[np.ndarray, "*star edge"]  # on the grid of masses
+    weight: Float[np.ndarray, "*star cell"]
+    pull: Float[np.ndarray, "*star cell"]  # of the middle from the measured mass, in error bars
 
 
 class _Tables(NamedTuple):

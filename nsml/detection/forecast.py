@@ -160,11 +160,12 @@ def prospects(
     noise = jax.tree.map(np.asarray, errors)  # as arrays, so that all errors share compiled code
     catalogs = jax.device_get(mock_survey(population, masses, noise, max(stars), key=key))
     verdicts = np.reshape(judge(catalogs.first(stars)), (len(ANSWERS), 3, len(stars), -1))
+    mass, radius, tidal = map(float, jax.tree.leaves(errors))
     ends = np.cumsum([len(curves.max_mass) for curves in truths.values()])
     for truth, own in zip(truths, np.split(verdicts, ends[:-1], axis=-1), strict=True):
         for index, size in enumerate(stars):
             chances = (_chance(Decisive(*verdict[:, index])) for verdict in own)
-            yield Prospect(question, truth, size, *map(float, jax.tree.leaves(errors)), *chances)
+            yield Prospect(question, truth, size, mass, radius, tidal, *chances)
 
 
 def _chance(verdict: Decisive) -> Chance:

@@ -88,7 +88,7 @@ def train_survey_classifier(
     )
     logits = np.asarray(_packed_logits(network, held_out.bundles, mocks.sizes))
     valid, label = held_out.bundles.valid, held_out.bundles.label
-    network = network.calibrated(logits[valid], label[valid])
+    network = network.calibrated(logits[valid], np.asarray(label[valid]))
     return SurveyClassifier(question, network, held_out.limits, record, held_out.trained_eos)
 
 

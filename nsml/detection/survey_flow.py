@@ -31,7 +31,7 @@ from nsml.observations.surveys import AbstractSurveyNoise, VariedErrors
 from nsml.progress import Progress, silent
 
 # Solar masses. A star joins the nearest; neighbours alternate between the flow's two halves.
-_CENTRES = np.float32([1.15, 1.6, 2.15, 1.35, 1.85])
+_CENTRES = np.array([1.15, 1.6, 2.15, 1.35, 1.85], np.float32)
 _FEATURES, _CONTEXT = len(_CENTRES) + 1, 3 * len(_CENTRES) + 2
 _ARCHITECTURE = {"couplings": 6, "hidden": (48, 48), "activation": "relu"}
 _TYPICAL_RADIUS, _TYPICAL_SLOPE = 12.5, 1.0  # km, and km per solar mass

@@ -52,7 +52,9 @@ def error_bars(
 ) -> CatalogBatch:
     """What `AbstractSurveyNoise.error_bars` returns, from the errors of the three quantities."""
     values = 0.0, jnp.where(has_radius, 0.0, jnp.nan), jnp.where(has_tidal, 0.0, jnp.nan)
-    columns = [one for triple in zip(values, below, above or below, strict=True) for one in triple]
+    columns: list[Any] = [
+        one for triple in zip(values, below, above or below, strict=True) for one in triple
+    ]
     return CatalogBatch(
         *jnp.broadcast_arrays(*columns, jnp.where(has_radius | has_tidal, correlation, 0.0))
     )
@@ -91,8 +93,8 @@ class VariedErrors(AbstractSurveyNoise):
         shared = jax.random.uniform(catalog_key, (12, owner.max() + 1), jnp.float32)
         own = jax.random.uniform(star_key, (8, len(owner)), jnp.float32)
 
-        offset = np.float32([[NEGLIGIBLE_MASS_ERROR], [0], [0]])
-        ranges = np.float32([self.mass, self.radius, self.tidal or (1, 1)]) + offset
+        offset = np.array([[NEGLIGIBLE_MASS_ERROR], [0], [0]], np.float32)
+        ranges = np.array([self.mass, self.radius, self.tidal or (1, 1)], np.float32) + offset
         least, greatest = np.log(ranges[:, :1]), np.log(ranges[:, 1:])
         level = shared[:3, owner] + (shared[3:6] ** 2)[:, owner] * (own[:3] - 0.5)
         error = jnp.exp(least + (greatest - least) * jnp.clip(level, 0, 1)) - offset
@@ -105,7 +107,7 @@ class VariedErrors(AbstractSurveyNoise):
         )
 
         # Shares of the `KINDS`: radii alone, tidal deformabilities alone, or a random mix.
-        mix = shared[7:11] ** 2 * np.float32([[0.5], [1], [1], [0.3]])
+        mix = shared[7:11] ** 2 * np.array([[0.5], [1], [1], [0.3]], np.float32)
         pure = np.eye(4, dtype=np.float32)[..., None]
         shares = jnp.where(shared[11] < 0.4, pure[1], jnp.where(shared[11] < 0.55, pure[2], mix))
         bounds = (jnp.cumsum(shares, axis=0) / shares.sum(axis=0))[:3, owner]
@@ -122,7 +124,7 @@ def draw_masses(
 ) -> Float[Array, " star"]:
     """Masses up to each catalog's limit, from one mass function or from a batch, one a catalog."""
 
-    def one(catalog: Array, key: PRNGKeyArray) -> Array:
+    def one(catalog: Any, key: PRNGKeyArray) -> Array:
         own = mass_function
         if own.min_mass.ndim:
             own = jax.tree.map(lambda array: array[catalog], own)
@@ -163,7 +165,8 @@ def observe(
     partner = jnp.where(
         has_radius, jnp.stack(stars.measured("radius")[1:]), jnp.stack([below, above])
     )
-    errors = ErrorBars(*stars.measured("mass")[1:], *jnp.nan_to_num(partner), stars.correlation)
+    sides = *stars.measured("mass")[1:], *jnp.nan_to_num(partner), stars.correlation
+    errors = ErrorBars(*sides)
     mass_offset, offset = errors.sample(key=offset_key)
 
     is_above = jax.random.uniform(side_key, mass.shape, jnp.float32) * (below + above) < above
