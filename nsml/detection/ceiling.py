@@ -255,7 +255,7 @@ def _log_likelihoods(
         chosen = (getattr(tables, quantity) for quantity in quantities)
         return [table[row] * (1 - share) + table[row + 1] * share for table in chosen]
 
-    def add_cell(carry: tuple[Array, list[Array]], cell: tuple[Array, ...]) -> tuple[Any, None]:
+    def add_cell(carry: tuple[Array, list[Array]], cell: Any) -> tuple[Any, None]:
         (total, starts), (lower, upper, place, weight, mass_pull) = carry, cell
         low, high = jnp.maximum(lower, tables.min_mass), jnp.minimum(upper, tables.max_mass)
         term = jnp.maximum(high - low, 0) * (1 / (upper - lower))
