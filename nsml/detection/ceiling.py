@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from nsml.chunks import map_in_chunks
+from nsml.chunks import map_to_host
 from nsml.detection.survey_mocks import Side
 from nsml.errors import InputError
 from nsml.observations.batch import QUANTITIES, CatalogBatch
@@ -89,7 +89,7 @@ def sums(
         """The logs of the sums of the likelihood and of its square over the first `count` EOS."""
         tables = _tabulate(curves, grid)
         by_star = [
-            map_in_chunks(_log_likelihoods, (group.stars, group.cells), tables, group.quantities)
+            map_to_host(_log_likelihoods, (group.stars, group.cells), tables, group.quantities)
             for group in groups
         ]
         log_likelihood = (counts @ np.concatenate(by_star))[:, :count]

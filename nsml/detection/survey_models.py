@@ -13,7 +13,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, Int, PRNGKeyArray, PyTree
 
-from nsml.chunks import map_in_chunks
+from nsml.chunks import map_to_host
 from nsml.detection.mock_sets import fingerprints, held_out
 from nsml.detection.questions import pairs_of
 from nsml.detection.survey_limits import Limits
@@ -104,7 +104,7 @@ class SurveyModel(abc.ABC, Generic[Network, Result]):
     def _results(self, catalogs: CatalogBatch) -> Result: ...
 
     def _outputs(self, function: Callable[..., Array], catalogs: CatalogBatch) -> np.ndarray:
-        return np.asarray(map_in_chunks(function, catalogs, self.network), float)
+        return map_to_host(function, catalogs, self.network).astype(float)
 
 
 def _each_field(result: Any, change: Callable[[np.ndarray], Any]) -> Any:

@@ -12,6 +12,7 @@ import optax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
+from nsml.chunks import usable_devices
 from nsml.errors import InputError
 from nsml.learning.standardisation import Standardisation
 
@@ -124,7 +125,7 @@ def fit(
 
 
 def _mesh_for(batch_size: int) -> Mesh | None:
-    devices = jax.local_devices()
+    devices = usable_devices()
     count = max(count for count in range(1, len(devices) + 1) if batch_size % count == 0)
     return Mesh(devices[:count], "example") if count > 1 else None
 

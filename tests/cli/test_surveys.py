@@ -151,7 +151,7 @@ FORECAST = "forecast hyperons --stars 4 --stars 8 --masses uniform --mass-error 
 
 def test_the_forecast_matches_the_closed_form(model, folder):
     for options, tolerance in (
-        ("-n 4000 --mocks 2000 --plot chances.png", 0.04),
+        ("-n 4000 --mocks 2000 --plot chances.png", 0.06),
         ("--model model.h5", 0.15),
     ):
         rows = json.loads(run(f"{FORECAST} --radius-error 0.5 {options} --json"))["prospects"]

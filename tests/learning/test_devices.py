@@ -12,8 +12,8 @@ from nsml.learning import fit
 x = np.random.default_rng(0).normal(size=(64, 2))
 data, devices = (x, x @ [1.0, -2.0]), jax.local_devices()
 results = []
-for count in (2, 1):
-    jax.local_devices = lambda: devices[:count]
+for only in (None, devices[0]):
+    jax.config.update("jax_default_device", only)
     shards = []
 
     def loss(weights, example):
