@@ -4,11 +4,11 @@ scikit-learn's take no weights and know no walls, and posterior samples have bot
 """
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 Points = Float[np.ndarray, "point dimension"]
 Weights = Float[np.ndarray, " point"]
@@ -50,7 +50,7 @@ def _monomials(points: Points) -> Float[np.ndarray, "monomial point"]:
     return np.vstack([np.ones(len(points)), x, (x[:, None] * x).reshape(-1, len(points))])
 
 
-def blend(mixtures: Sequence[Mixture], shares: Sequence[float]) -> Mixture:
+def blend(mixtures: Sequence[Mixture], shares: Iterable[float]) -> Mixture:
     """One mixture with these shares of each."""
     scaled = (m._replace(weight=m.weight * s) for m, s in zip(mixtures, shares, strict=True))
     return Mixture(*map(np.concatenate, zip(*scaled, strict=True)))
@@ -59,6 +59,14 @@ def blend(mixtures: Sequence[Mixture], shares: Sequence[float]) -> Mixture:
 def effective_count(weights: Weights) -> float:
     """Kish's effective sample size."""
     return float(weights.sum() ** 2 / np.sum(weights**2))
+
+
+def thin(weights: Weights, most: int) -> tuple[Int[np.ndarray, " kept"], Weights]:
+    """The rows and weights of at most this many points, taken at even steps of the total weight."""
+    if np.count_nonzero(weights) > most:
+        weights = np.diff(np.floor(np.cumsum(weights) / weights.sum() * most + 0.5), prepend=0)
+    rows = np.flatnonzero(weights)
+    return rows, weights[rows]
 
 
 def fit_mixture(

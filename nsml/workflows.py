@@ -8,7 +8,7 @@ import jax
 from nsml.arrays import as_float
 from nsml.detection.anomaly import find_anomaly
 from nsml.detection.findings import Detection, PhaseTransition, Weighing
-from nsml.detection.questions import PRIORS, QUESTIONS, pairs_of
+from nsml.detection.questions import PRIORS, QUESTIONS, sides_of
 from nsml.inference.likelihood import Likelihood
 from nsml.inference.sums import Variants
 from nsml.io.cache import cached_draws
@@ -69,9 +69,9 @@ def detect(
     with ThreadPoolExecutor(1) as beside:
         anomaly = beside.submit(find_anomaly, catalog, smooth, seed=seed, progress=progress)
         weighing = Weighing(variants, draws, seed, progress)
-    hyperons, transition = (
-        weighing.finding(question, catalog.all_names, list(others)) for question in QUESTIONS
-    )
+        hyperons, transition = (
+            weighing.finding(question, catalog.all_names, list(others)) for question in QUESTIONS
+        )
     transition = PhaseTransition(**vars(transition), anomaly=anomaly.result())
     return Detection(catalog, hyperons, transition, weighing.estimates)
 
@@ -87,11 +87,10 @@ def question_curves(
 
     Their EOS are in random order. A mean-field family holds the same ones for every seed.
     """
-    pairs = pairs_of(question)
-    draws = _draws((name for pair in pairs for name in pair), population_size, seed, progress)
+    sides = sides_of(question)
+    draws = _draws(sum(sides, ()), population_size, seed, progress)
     absent, present = (
-        {name: jax.tree.map(as_float, draws[name].curves) for name in side}
-        for side in zip(*pairs, strict=True)
+        {name: jax.tree.map(as_float, draws[name].curves) for name in side} for side in sides
     )
     return absent, present
 

@@ -1,8 +1,12 @@
+import logging
 import os
+import sys
 from pathlib import Path
 
 import jax
 import pytest
+
+from nsml.cli import main
 
 
 def pytest_configure(config):
@@ -21,3 +25,21 @@ def samples():
     if "NSML_SAMPLES" not in os.environ:
         pytest.skip("NSML_SAMPLES does not name a folder of sample files")
     return Path(os.environ["NSML_SAMPLES"])
+
+
+@pytest.fixture
+def nsml_command(monkeypatch, capsys, caplog, tmp_path):
+    """Run `nsml ARGUMENTS` in an empty folder. Gives the exit status, stdout and the messages."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("NSML_CACHE", str(tmp_path / ".cache"))
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["nsml", *map(str, arguments)])
+        caplog.clear()
+        with caplog.at_level(logging.WARNING), pytest.raises(SystemExit) as stop:
+            main()
+        output = capsys.readouterr()
+        return stop.value.code, output.out, output.err + caplog.text
+
+    return run

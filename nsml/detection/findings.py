@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from nsml.detection.anomaly import Anomaly
-from nsml.detection.questions import PRIORS, QUESTIONS
+from nsml.detection.questions import PRIORS, QUESTIONS, TITLES, sides_of
 from nsml.detection.verdict import DECISIVE_ODDS, Verdict, judge
 from nsml.inference.estimates import ENOUGH_EOS, Estimate, average, refine
 from nsml.inference.evidence import Evidence, blended, reliable_log_total
@@ -69,30 +69,26 @@ class Weighing:
         self, variants: Variants, draws: Mapping[str, Draws], seed: int, progress: Progress
     ) -> None:
         self._variants, self._draws, self._seed, self._progress = variants, draws, seed, progress
-        self._plain = {}
-        for done, (name, (_, curves)) in enumerate(draws.items(), start=1):
-            self._plain[name] = average(variants, curves)
-            progress("Weighing the stars", done, len(draws))
-        self.estimates = {name: estimate for name, (estimate, _) in self._plain.items()}
-
-        wide = _sides("phase_transition")
-        # The better side goes first, as it shows how high the likelihood can get.
+        self._plain: dict[str, tuple[Estimate, np.ndarray]] = {}
+        self.estimates: dict[str, Estimate] = {}
+        # The wide families come first, as the mean-field ones are judged against them.
+        self._average("phase_transition")
+        wide = sides_of("phase_transition")
         for side in sorted(wide, key=self._log_evidence, reverse=True):
             self._settle(side)
         self._wide = max(map(self._log_evidence, wide))
-        for pair in QUESTIONS["hyperons"]:
-            if not self._outdone([[name] for name in pair]):
-                for name in pair:
-                    self._settle([name])
-        if not self._outdone(_sides("hyperons")):
-            for side in _sides("hyperons"):
-                self._settle(side)
 
     def finding(
         self, question: str, names: Sequence[str], mass_functions: Sequence[str]
     ) -> Finding:
         """`names` are the measurements', and `mass_functions` those of the variants'."""
-        sides = _sides(question)
+        sides = sides_of(question)
+        if question == "hyperons":
+            self._average(question)
+            for pair in QUESTIONS[question]:
+                if not self._outdone([[name] for name in pair]):
+                    for name in pair:
+                        self._settle([name])
         verdict = self._judge(sides)
         absent, present = (
             reliable_log_total(blended(self._of(side)), _ENOUGH_FOR_A_GUIDE) for side in sides
@@ -107,6 +103,14 @@ class Weighing:
             contributions=dict(zip(names, (factors[0] - without).tolist(), strict=True)),
             mass_functions=dict(zip(mass_functions, others.tolist(), strict=True)),
         )
+
+    def _average(self, question: str) -> None:
+        names = [name for pair in QUESTIONS[question] for name in pair]
+        for done, name in enumerate(names, start=1):
+            if name not in self.estimates:
+                self._plain[name] = average(self._variants, self._draws[name].curves)
+                self.estimates[name] = self._plain[name][0]
+            self._progress(f"Weighing: {TITLES[question].lower()}", done, len(names))
 
     def _judge(self, sides: Sequence[Sequence[str]]) -> Verdict:
         absent, present = (Evidence.of(self._of(side)) for side in sides)
@@ -145,8 +149,3 @@ class Weighing:
                     seed=self._seed,
                     progress=self._progress,
                 )
-
-
-def _sides(question: str) -> list[tuple[str, ...]]:
-    """The priors without the thing asked about, then those with it."""
-    return list(zip(*QUESTIONS[question], strict=True))

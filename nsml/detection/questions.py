@@ -42,7 +42,8 @@ QUESTIONS = {
 TITLES = {"hyperons": "Hyperons", "phase_transition": "Phase transition"}
 
 
-def pairs_of(question: str) -> tuple[Pair, ...]:
+def sides_of(question: str) -> list[tuple[str, ...]]:
+    """The names of the priors without the thing asked about, then of those with it."""
     if question not in QUESTIONS:
         raise InputError(f"There is no question {question!r}; choose from {', '.join(QUESTIONS)}.")
-    return QUESTIONS[question]
+    return list(zip(*QUESTIONS[question], strict=True))

@@ -2,8 +2,9 @@
 
 Refinement is adaptive importance sampling. A Gaussian mixture is fitted to the EOS that carry the
 weight, new EOS are drawn from it and solved, and so on, while the likelihood's power rises to 1.
-Each draw is weighted by the prior over the density that it came from, so a poor fit costs
-precision and leaves no bias.
+Each draw is weighted by the prior over the mixture that it came from, so a poor fit costs
+precision. Weighting it by later mixtures too would bias the estimate low, as they were fitted
+to it.
 """
 
 from dataclasses import dataclass, replace
@@ -14,7 +15,7 @@ from jaxtyping import Float
 
 from nsml.arrays import concatenate, take
 from nsml.inference.sums import Sums, Variants
-from nsml.mixtures import Mixture, Points, blend, effective_count, fit_mixture
+from nsml.mixtures import Mixture, Points, Weights, blend, effective_count, fit_mixture, thin
 from nsml.populations.priors import AbstractPrior, Draws
 from nsml.progress import Progress, silent
 from nsml.structure.curves import StableCurves
@@ -24,12 +25,12 @@ ENOUGH_EOS = 100
 SHOWN_EOS = 200
 
 _BATCH = 2048
-_MOST_BATCHES, _BATCHES_KEPT = 48, 8
-_EOS_TO_FIT = 120  # effective ones, that a rise of the power must leave
-_EOS_WANTED = 2 * ENOUGH_EOS
-_MOST_COMPONENTS = 12
+_MOST_BATCHES, _MOST_FITTED = 80, 4096
+_EOS_TO_FIT = 300  # effective ones, that a rise of the power must leave
+_EOS_WANTED = 1.5 * ENOUGH_EOS
+_MOST_COMPONENTS = 24
 # This share of the draws comes from a mixture of this many times the variance, to cover the tails.
-_WIDE_SHARE, _WIDENING = 0.2, 3.0
+_WIDE_SHARE, _WIDENING = 0.3, 3.0
 
 
 @dataclass(frozen=True)
@@ -51,12 +52,11 @@ class Estimate:
 
 
 class _Batch(NamedTuple):
-    """The draws from one mixture at which the prior does not vanish."""
+    """Draws from one density. `log_weight` is the log of the prior over that density."""
 
     points: Points
-    log_prior: Float[np.ndarray, " point"]
-    logs: Float[np.ndarray, "point variant"]
-    curves: StableCurves
+    log_weight: Float[np.ndarray, " point"]
+    log_likelihood: Float[np.ndarray, " point"]
 
 
 def average(variants: Variants, population: StableCurves) -> tuple[Estimate, np.ndarray]:
@@ -85,53 +85,47 @@ def refine(
     (best, log_likelihood), generator = plain, np.random.default_rng(seed)
     if np.sum(log_likelihood > -np.inf) < 2 * draws.points.shape[1]:
         return best
-    progress(stage := f"Refining {prior.name}", 0, 100)
-
-    points, log_weight = draws.points, np.zeros(len(draws.points))
-    mixtures: list[Mixture] = []
-    batches: list[_Batch] = []
-    first_power = power = 0.0
-    for _ in range(_MOST_BATCHES):
-        power = _highest_power(log_weight, log_likelihood, power)
+    stage, first_power, power = f"Refining {prior.name}", 0.0, 0.0
+    batches = [_Batch(draws.points, np.zeros(len(draws.points)), log_likelihood)]
+    terms: list[np.ndarray] = []
+    curves: list[StableCurves] = []
+    sums = best.sums
+    while len(batches) <= _MOST_BATCHES and sums.effective_count[0] < _EOS_WANTED:
+        power = _highest_power(batches, power)
         first_power = first_power or power
         # Powers tend to grow by a constant factor, so their log is the measure of progress.
         progress(stage, int(100 * np.log(2 * power / first_power) / np.log(4 / first_power)), 100)
-        mixtures.append(_proposal(points, log_weight + power * log_likelihood, generator))
-        points = mixtures[-1].sample(_BATCH, generator)
-        log_prior, curves = prior.solve(points)
-        logs, fit_probability = variants.score(curves)
+        pool = np.concatenate([batch.points for batch in batches])
+        mixture = _proposal(pool, _pooled_weights(batches, power), generator)
+
+        points = mixture.sample(_BATCH, generator)
+        log_prior, solved = prior.solve(points)
+        logs, fit_probability = variants.score(solved)
         possible = log_prior > -np.inf
-        curves = curves.in_single_precision()
-        batches.append(_Batch(points[possible], log_prior[possible], logs, curves))
+        log_weight = (log_prior - mixture.log_density(points))[possible]
+        batches.append(_Batch(points[possible], log_weight, logs[:, 0].copy()))
         best = replace(
             best,
-            best_log_likelihood=logs[:, 0].max(initial=best.best_log_likelihood),
-            fit_probability=fit_probability.max(initial=best.fit_probability),
+            best_log_likelihood=float(logs[:, 0].max(initial=best.best_log_likelihood)),
+            fit_probability=float(fit_probability.max(initial=best.fit_probability)),
         )
+        if power == 1:
+            terms.append(logs + log_weight[:, None])
+            curves.append(solved.in_single_precision())
+            # The mixtures go on improving, so the earliest third of these batches is left out.
+            if len(terms) > 1 and len(batches) % 3 == 0:
+                del terms[0], curves[0]
+            sums = Sums.mean(np.concatenate(terms), _BATCH * len(terms))
 
-        # The latest batches together are draws from the blend of their mixtures.
-        del mixtures[:-_BATCHES_KEPT], batches[:-_BATCHES_KEPT]
-        points = np.concatenate([batch.points for batch in batches])
-        log_likelihood = np.concatenate([batch.logs[:, 0] for batch in batches])
-        if np.sum(log_likelihood > -np.inf) < 2 * points.shape[1]:
-            return best
-        log_weight = np.concatenate([batch.log_prior for batch in batches])
-        log_weight -= blend(mixtures, [1 / len(mixtures)] * len(mixtures)).log_density(points)
-        if power == 1 and _effective(log_weight + log_likelihood) >= _EOS_WANTED:
-            break
-
-    logs = np.concatenate([batch.logs for batch in batches]) + log_weight[:, None]
-    sums = Sums.mean(logs, _BATCH * len(batches))
     if sums.effective_count[0] > best.sums.effective_count[0]:
         volume = _volume(prior, draws.points, generator)
         sums = sums.times(-volume.log_total[0], volume.relative_error[0])
         # A variant that is nearer to the prior may be served better by the prior's own draws.
         better = sums.effective_count > best.sums.effective_count
-        curves = concatenate([batch.curves for batch in batches])
         best = replace(
             best,
             sums=Sums(*np.where(better, sums, best.sums)),
-            posterior=_resampled(curves, logs[:, 0]),
+            posterior=_resampled(concatenate(curves), np.concatenate(terms)[:, 0]),
         )
     progress(stage, 100, 100)
     return best
@@ -139,36 +133,45 @@ def refine(
 
 def _volume(prior: AbstractPrior, points: Points, generator: np.random.Generator) -> Sums:
     """The integral of a prior's density, which its cuts and constraints leave unknown."""
-    mixture = _proposal(points[:_BATCH], np.zeros(len(points[:_BATCH])), generator)
+    mixture = _proposal(points, np.ones(len(points)), generator)
     fresh = mixture.sample(_BATCH, generator)
     log_weight = prior.solve(fresh).log_density - mixture.log_density(fresh)
     return Sums.mean(log_weight[:, None], _BATCH)
 
 
-def _effective(log_weight: np.ndarray) -> float:
-    return effective_count(np.exp(log_weight - log_weight.max()))
+def _pooled_weights(batches: list[_Batch], power: float) -> Weights:
+    """At this power of the likelihood. Each batch's weights add up to its effective count."""
+    parts = []
+    for batch in batches:
+        logs = batch.log_weight + power * batch.log_likelihood
+        if (peak := logs.max(initial=-np.inf)) == -np.inf:
+            parts.append(np.zeros(len(logs)))
+        else:
+            weights = np.exp(logs - peak)
+            parts.append(weights * weights.sum() / np.sum(weights**2))
+    return np.concatenate(parts)
 
 
-def _highest_power(log_weight: np.ndarray, log_likelihood: np.ndarray, least: float) -> float:
+def _highest_power(batches: list[_Batch], least: float) -> float:
     """Up to 1, and by bisection of its log."""
+
+    def enough(power: float) -> bool:
+        return bool(_pooled_weights(batches, power).sum() >= _EOS_TO_FIT)
+
     low, high = least or 1e-12, 1.0
-    if _effective(log_weight + log_likelihood) >= _EOS_TO_FIT:
+    if least == 1 or enough(high):
         return high
-    for _ in range(16):
+    for _ in range(12):
         middle = np.sqrt(low * high)
-        enough = _effective(log_weight + middle * log_likelihood) >= _EOS_TO_FIT
-        low, high = (middle, high) if enough else (low, middle)
+        low, high = (middle, high) if enough(middle) else (low, middle)
     return float(low)
 
 
-def _proposal(points: Points, log_weight: np.ndarray, generator: np.random.Generator) -> Mixture:
-    # Capping the largest weights keeps one lucky draw from taking the whole mixture.
-    order = np.argsort(-log_weight)[: min(_BATCH, np.sum(log_weight > -np.inf))]
-    dimensions = points.shape[1]
-    weights = np.exp(np.minimum(log_weight[order] - log_weight[order[: 2 * dimensions][-1]], 0))
-    components = int(np.clip(effective_count(weights) / (3 * dimensions), 1, _MOST_COMPONENTS))
+def _proposal(points: Points, weights: Weights, generator: np.random.Generator) -> Mixture:
+    rows, weights = thin(weights, _MOST_FITTED)
+    components = int(np.clip(effective_count(weights) / (4 * points.shape[1]), 1, _MOST_COMPONENTS))
     mixture = fit_mixture(
-        points[order], weights, components, generator=generator, smoothing=4.0, tolerance=1e-2
+        points[rows], weights, components, generator=generator, smoothing=2.0, tolerance=1e-2
     )
     wide = mixture._replace(covariance=_WIDENING * mixture.covariance)
     return blend([mixture, wide], [1 - _WIDE_SHARE, _WIDE_SHARE])

@@ -8,7 +8,7 @@ from jaxtyping import Float
 from numpy.typing import ArrayLike
 
 from nsml.errors import InputError
-from nsml.mixtures import Mixture, Points, Weights, effective_count, fit_mixture
+from nsml.mixtures import Mixture, Points, Weights, effective_count, fit_mixture, thin
 
 LEAST_EFFECTIVE_SAMPLES = 100
 
@@ -78,12 +78,9 @@ def fit_samples(name: str, points: Points, weights: Weights, walls: Sequence[int
         )
     best = Mixture(np.ones(1), np.average(points, 0, weights)[None], spread[None])
 
-    # Every so many along the sorted samples, which keeps their distribution better than a draw.
-    if len(points) > _MOST_FITTED:
-        marks = np.floor(np.cumsum(weights) / weights.sum() * _MOST_FITTED + 0.5)
-        weights = np.diff(marks, prepend=0)
-        points, weights = points[weights > 0], weights[weights > 0]
-        count = min(count, effective_count(weights))
+    # The samples are sorted, so even steps keep their distribution better than a draw would.
+    rows, weights = thin(weights, _MOST_FITTED)
+    points, count = points[rows], min(count, effective_count(weights))
     lowest = points.min(axis=0)
     walls = [axis for axis in walls if 0 <= lowest[axis] < width[axis] / 2]
 

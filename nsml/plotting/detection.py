@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from nsml.arrays import take
 from nsml.detection.findings import Detection
-from nsml.detection.questions import QUESTIONS, TITLES
+from nsml.detection.questions import QUESTIONS, TITLES, sides_of
 from nsml.inference.estimates import SHOWN_EOS
 from nsml.observations.binaries import component_masses
 from nsml.observations.catalog import Catalog
@@ -25,10 +25,10 @@ _MOST_NAMED = 12
 def plot_detection(result: Detection) -> Figure:
     """A row for each question: EOS of both kinds, drawn by how well they fit, under the data."""
     figure = Figure(figsize=(11.5, 8.5), layout="constrained")
-    for (question, pairs), (by_radius, by_tidal) in zip(
-        QUESTIONS.items(), figure.subplots(2, 2, sharey=True, sharex="col"), strict=True
+    for question, (by_radius, by_tidal) in zip(
+        QUESTIONS, figure.subplots(2, 2, sharey=True, sharex="col"), strict=True
     ):
-        sides = zip(*pairs, strict=True)
+        sides = sides_of(question)
         for side, label, colour in zip(sides, _LABELS[question], ("C0", "C1"), strict=True):
             by_tidal.plot([], [], color=colour, label=label)
             if (curves := _posterior(result, side)) is not None:

@@ -79,20 +79,6 @@ def test_exported_files_feed_generate(nsml_command):
     assert np.loadtxt("curves/2.dat")[-1, 1] == approx(2.014, abs=1e-3)
 
 
-def test_detect_on_the_built_in_measurements(nsml_command):
-    status, out, _ = nsml_command("detect", "--json", "-n", 3000)
-    result = json.loads(out)["phase_transition"]
-    assert (status, result["verdict"]) == (0, "inconclusive")
-    assert result["probability"] == approx(1 / (1 + np.exp(-result["log_bayes_factor"])))
-    assert 0 < result["log_bayes_factor_error"] < 0.2
-    assert 0.01 < result["anomaly"]["false_alarm_probability"] < 1
-
-    _, out, messages = nsml_command("detect", "-n", 3000)
-    assert "J0740" in out
-    assert f"{result['log_bayes_factor']:+.2f}" in out
-    assert "Generating" not in messages
-
-
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [

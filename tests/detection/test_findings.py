@@ -1,0 +1,98 @@
+import json
+
+import numpy as np
+import pytest
+
+import nsml
+from nsml.detection.verdict import decide
+from tests.helpers import approx
+
+SIZE = 2000
+MASSES = np.linspace(1.15, 2.0, 12)
+
+
+def observe(eos, radius_error, scale=1.0, heavier=0.0, order=slice(None)):
+    radii = scale * np.asarray(nsml.solve_sequence(eos).at_mass(MASSES).radius)
+    radii += radius_error * np.random.default_rng(0).normal(size=len(MASSES))
+    return nsml.Catalog(
+        names=[f"star {row}" for row in range(len(MASSES))][order],
+        mass=MASSES[order] + heavier,
+        radius=radii[order],
+        mass_error=0.02,
+        radius_error=radius_error,
+    )
+
+
+def detect(name, *args, **options):
+    return nsml.detect(observe(nsml.load_eos(name), *args, **options), population_size=SIZE)
+
+
+def test_a_strong_transition_measured_well_is_found():
+    result = detect("EOS4", 0.25)
+    assert result.phase_transition.verdict == "present"
+    assert result.phase_transition.anomaly.false_alarm_probability < 0.01
+    assert result.hyperons.verdict == "outside_models"
+    assert np.isnan(result.hyperons.probability)
+
+
+def test_stiff_smooth_matter_is_neither_a_transition_nor_hyperons():
+    result = detect("MS1", 0.7)
+    assert result.phase_transition.verdict in ("absent", "inconclusive")
+    assert result.phase_transition.probability < 0.7
+    assert result.phase_transition.anomaly.false_alarm_probability > 0.01
+    # Hyperonic models are the stiffer ones, so the odds alone would call them present.
+    assert result.hyperons.verdict == "outside_models"
+
+
+def test_a_star_too_heavy_for_any_model():
+    result = detect("APR4", 0.7, heavier=2.9)
+    assert result.hyperons.verdict == result.phase_transition.verdict == "outside_models"
+    assert result.phase_transition.anomaly is None
+    assert np.isnan(list(result.phase_transition.contributions.values())).all()
+
+
+def test_the_order_of_the_stars_does_not_matter():
+    forward, backward = (detect("MPA1", 0.7, order=slice(None, None, s)) for s in (1, -1))
+    assert forward.phase_transition.anomaly == backward.phase_transition.anomaly
+    for question in ("hyperons", "phase_transition"):
+        first, second = getattr(forward, question), getattr(backward, question)
+        assert first.log_bayes_factor == approx(second.log_bayes_factor, 1e-9)
+        assert first.contributions == pytest.approx(second.contributions, rel=1e-9, nan_ok=True)
+
+
+@pytest.mark.parametrize(
+    ("log_factor", "error", "answer"),
+    [
+        (4.5, 0, "inconclusive"),
+        (4.7, 0, "present"),
+        (4.7, 0.1, "inconclusive"),
+        (-900, 1, "absent"),
+    ],
+)
+def test_a_verdict_needs_odds_of_a_hundred_beyond_their_error(log_factor, error, answer):
+    assert decide(log_factor, error)[0] == answer
+
+
+def test_the_command_on_the_built_in_measurements(nsml_command, monkeypatch, pytestconfig):
+    monkeypatch.setenv("NSML_CACHE", str(pytestconfig.rootpath / ".nsml_cache"))
+    status, out, _ = nsml_command("detect", "--json", "-n", SIZE, "--plot", "stars.png")
+    result = json.loads(out)
+    assert (status, result["stars"][-1]) == (0, "GW170817")
+    for question in ("hyperons", "phase_transition"):
+        finding = result[question]
+        assert finding["verdict"] == "inconclusive"
+        assert finding["probability"] == approx(1 / (1 + np.exp(-finding["log_bayes_factor"])))
+        assert 0 < finding["log_bayes_factor_error"] < 0.2
+        assert list(finding["contributions"]) == result["stars"]
+        sides = [
+            np.log(np.mean([np.exp(f[side]["log_evidence"]) for f in finding["families"].values()]))
+            for side in ("present", "absent")
+        ]
+        assert finding["log_bayes_factor"] == approx(sides[0] - sides[1])
+    assert 0.01 < result["phase_transition"]["anomaly"]["false_alarm_probability"] < 1
+
+    _, out, messages = nsml_command("detect", "-n", SIZE, "--mass-function", "pulsars")
+    assert "J0740" in out
+    assert "Generating" not in messages
+    for question in ("hyperons", "phase_transition"):
+        assert f"{result[question]['mass_functions']['pulsars']:+.2f} +-" in out

@@ -1,0 +1,89 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+import nsml
+from nsml.inference.estimates import average, refine
+from nsml.inference.evidence import Evidence
+from nsml.inference.sums import Variants
+from nsml.observations.mass_functions import UniformMasses
+from nsml.populations.priors import FamilyPrior
+from nsml.progress import silent
+from nsml.structure.curves import point_masses
+from tests.helpers import approx
+
+# With two parameters, the evidence is a double integral that a grid can do.
+FAMILY = nsml.Family(
+    "two",
+    {"log_p1": nsml.Uniform(34.2, 34.8), "gamma": nsml.Uniform(2.4, 3.4)},
+    lambda log_p1, gamma: nsml.ReadPolytrope(log_p1, 3.0, gamma, gamma),
+    (nsml.Cut("too light", lambda stars, _: stars.max_mass < 2.0),),
+)
+MASSES, RADII = np.array([1.2, 1.5, 1.8]), np.array([12.5, 12.6, 12.3])
+
+
+def catalog(radius_error, rows=slice(None)):
+    return nsml.Catalog(
+        mass=MASSES[rows], radius=RADII[rows], mass_error=1e-4, radius_error=radius_error
+    )
+
+
+def quadrature(radius_error):
+    axis = (np.arange(120) + 0.5) / 120
+    log_p1, gamma = (values.ravel() for values in np.meshgrid(34.2 + 0.6 * axis, 2.4 + axis))
+    stars = nsml.solve_batch(FAMILY.build(log_p1, gamma))
+    radii = np.asarray(stars.at_mass(MASSES).radius)[np.asarray(stars.max_mass) >= 2]
+    return np.log(stats.norm.pdf(radii, RADII, radius_error).prod(axis=1).mean())
+
+
+@pytest.fixture(scope="module")
+def draws():
+    return FamilyPrior(FAMILY).draw(1500, 0, silent)
+
+
+def test_the_average_is_the_integral_over_the_prior(tmp_path):
+    population = nsml.generate_population(FAMILY, 5000)
+    evidence = nsml.evidence(catalog(0.5), population)
+    assert evidence.error < 0.03
+    assert evidence.log_evidence == approx(quadrature(0.5), abs=3 * evidence.error)
+    nsml.save_population(tmp_path / "two.h5", population)
+    assert vars(nsml.evidence(catalog(0.5), tmp_path / "two.h5")) == pytest.approx(vars(evidence))
+
+
+def test_a_handful_of_eos_give_no_number_until_they_are_refined(draws):
+    variants = Variants(nsml.Likelihood.of(catalog(0.05)))
+    plain = average(variants, draws.curves)
+    few = Evidence.of([plain[0]])
+    assert few.effective_count < 30
+    assert np.isnan(few.log_evidence)
+    refined = Evidence.of([refine(variants, FamilyPrior(FAMILY), draws, plain)])
+    assert refined.error < 0.1
+    assert refined.log_evidence == approx(quadrature(0.05), abs=3 * refined.error)
+
+
+def test_the_variants_are_the_evidence_of_the_changed_question(draws):
+    def log_evidence(*arguments):
+        return average(Variants(nsml.Likelihood.of(*arguments)), draws.curves)[0].sums.log_total[0]
+
+    # The rows are not in the likelihood's own order.
+    variants = Variants(nsml.Likelihood.of(catalog(0.5, [2, 0, 1])), [UniformMasses()])
+    expected = [
+        log_evidence(catalog(0.5)),
+        log_evidence(catalog(0.5), UniformMasses()),
+        *(log_evidence(catalog(0.5, rows)) for rows in ([0, 1], [1, 2], [0, 2])),
+    ]
+    assert average(variants, draws.curves)[0].sums.log_total == approx(expected, 1e-9)
+
+
+def test_one_star_far_off_is_a_misfit_among_many_that_fit(draws):
+    masses = np.linspace(1.2, 1.8, 160)
+    curves = nsml.take(draws.curves, slice(1))
+    points = point_masses(curves.min_mass, curves.max_mass, curves.radius.shape[-1])
+    radii = np.interp(masses, points[0, 0], curves.radius[0, 0])
+
+    def fit_probability(radii):
+        stars = nsml.Catalog(mass=masses, radius=radii, mass_error=1e-4, radius_error=0.5)
+        return Variants(nsml.Likelihood.of(stars)).score(curves).fit_probability[0]
+
+    assert fit_probability(radii) > 0.5
+    assert fit_probability(radii + 4.0 * (np.arange(160) == 7)) < 1e-4
