@@ -28,6 +28,13 @@ def describe_machine():
     )
 
 
+def print_markdown(header, rows):
+    for cells in (header, ["---"] * len(header)):
+        print("|", " | ".join(cells), "|")
+    for cells in rows:
+        print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
 def seconds(function):
     import jax
 

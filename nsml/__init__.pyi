@@ -45,7 +45,7 @@ from .structure.sequence import StarSequence
 from .structure.solve import solve_profile, solve_sequence, solve_star
 from .structure.star import Profile, Star, binary_tidal_deformability
 from .surveys import forecast, train_survey_model
-from .workflows import detect
+from .workflows import detect, evidence
 
 __all__ = [
     "AbstractEOS",
@@ -86,6 +86,7 @@ __all__ = [
     "consolidate_population",
     "detect",
     "eos_names",
+    "evidence",
     "export",
     "forecast",
     "generate_file",

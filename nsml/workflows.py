@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import jax
 
@@ -9,11 +10,14 @@ from nsml.arrays import as_float
 from nsml.detection.anomaly import find_anomaly
 from nsml.detection.findings import Detection, PhaseTransition, Weighing
 from nsml.detection.questions import PRIORS, QUESTIONS, sides_of
+from nsml.inference.estimates import average
+from nsml.inference.evidence import Evidence
 from nsml.inference.likelihood import Likelihood
 from nsml.inference.sums import Variants
 from nsml.io.cache import cached_draws
 from nsml.io.catalogs import read_catalog
 from nsml.io.files import PathLike
+from nsml.io.populations import load_population
 from nsml.observations.catalog import Catalog
 from nsml.observations.mass_functions import (
     MASS_FUNCTIONS,
@@ -23,6 +27,7 @@ from nsml.observations.mass_functions import (
 )
 from nsml.observations.measurements import builtin_catalog
 from nsml.populations.generate import check_count_and_seed
+from nsml.populations.population import Population
 from nsml.populations.priors import Draws
 from nsml.progress import Progress, silent
 from nsml.structure.curves import StableCurves, join_curves
@@ -54,13 +59,12 @@ def detect(
             one, the lack of heavy stars counts for nothing.
     """
     catalog = as_catalog(catalog)
-    stated = mass_function_named(mass_function) if isinstance(mass_function, str) else mass_function
     others = {
         name: mass_function_named(name)
         for name in (NO_MASS_FUNCTION, *MASS_FUNCTIONS)
         if name != (NO_MASS_FUNCTION if mass_function is None else mass_function)
     }
-    variants = Variants(Likelihood.of(catalog, stated), tuple(others.values()))
+    variants = Variants(Likelihood.of(catalog, mass_function), tuple(others.values()))
     names = [name for pairs in QUESTIONS.values() for pair in pairs for name in pair]
     draws = _draws(names, population_size, seed, progress)
 
@@ -74,6 +78,22 @@ def detect(
         )
     transition = PhaseTransition(**vars(transition), anomaly=anomaly.result())
     return Detection(catalog, hyperons, transition, weighing.estimates)
+
+
+def evidence(
+    catalog: Catalog | PathLike | None,
+    population: Population | PathLike,
+    *,
+    mass_function: AbstractMassFunction | str | None = None,
+) -> Evidence:
+    """The likelihood of a catalog, averaged over a population or a file of one, of any size."""
+    variants = Variants(Likelihood.of(as_catalog(catalog), mass_function))
+    if not isinstance(population, Population):
+        population = load_population(population)
+    parts = [population.curves()]
+    estimates = [replace(average(variants, curves)[0], posterior=None) for curves in parts]
+    count = sum(estimate.draws for estimate in estimates)
+    return Evidence.of(estimates, [estimate.draws / count for estimate in estimates])
 
 
 def question_curves(

@@ -14,7 +14,7 @@ from nsml.errors import InputError
 from nsml.inference.binary_terms import BinaryTerm, binary_term
 from nsml.inference.star_terms import StarTerm, numbered_terms, sampled_term
 from nsml.observations.catalog import Catalog
-from nsml.observations.mass_functions import AbstractMassFunction
+from nsml.observations.mass_functions import AbstractMassFunction, mass_function_named
 from nsml.structure.curves import StableCurves
 
 Term = StarTerm | BinaryTerm
@@ -48,10 +48,12 @@ class Likelihood(eqx.Module):
     mass_function: AbstractMassFunction | None
 
     @classmethod
-    def of(cls, catalog: Catalog, mass_function: AbstractMassFunction | None = None) -> Self:
+    def of(cls, catalog: Catalog, mass_function: AbstractMassFunction | str | None = None) -> Self:
         """Prepare a catalog. Call this outside `jit`; the result may be used inside."""
         if not isinstance(catalog, Catalog):
             raise InputError(f"Expected a Catalog, not {type(catalog).__name__}.")
+        if isinstance(mass_function, str):
+            mass_function = mass_function_named(mass_function)
         if not isinstance(mass_function, AbstractMassFunction | None):
             raise InputError(f"Expected a mass function or None, not {mass_function!r}.")
         terms: list[Term] = [

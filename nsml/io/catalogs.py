@@ -212,7 +212,7 @@ def _measured(sheet: Sheet, labels: list[Label], quantity: str) -> dict[str, Flo
     """A quantity and its two errors. Each row may give one error for both sides."""
     error = f"{quantity}_error"
     sides = [f"{error}_{side}" for side in _SIDES]
-    if columns_named(labels, quantity, error, *sides):
+    if np.isfinite(sheet.values[columns_named(labels, quantity, error, *sides)]).any():
         for name in (quantity, *(sides if columns_named(labels, *sides) else [error])):
             _required(labels, name)
     value, both, below, above = (_numbers(sheet, labels, q) for q in (quantity, error, *sides))

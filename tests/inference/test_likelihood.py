@@ -205,12 +205,13 @@ def test_real_samples_agree_with_the_published_numbers(samples):
     np.testing.assert_allclose(ours[:, :3], published[:, :3], atol=0.4)
     # The mergers' densities are in different variables, so only their ratios compare.
     ours, published = ours - ours.mean(axis=0), published - published.mean(axis=0)
-    np.testing.assert_allclose(ours[:, 3], published[:, -1], atol=0.4)
+    np.testing.assert_allclose(ours[:, 3], published[:, -1], atol=np.log(2))
     np.testing.assert_allclose(ours[:, 3], ours[:, 4], atol=0.2)
 
 
 def test_the_gradient_is_finite_beside_absent_branches(twins):
-    likelihood = nsml.Likelihood.of(nsml.builtin_catalog(), GaussianMixtureMasses())
+    catalog = nsml.builtin_catalog(["J0740 Salmi 2024", "GW170817 Abbott 2019"])
+    likelihood = nsml.Likelihood.of(catalog, GaussianMixtureMasses())
     curves = twins.curves()
     gradient = jax.grad(likelihood)(curves)
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(gradient))

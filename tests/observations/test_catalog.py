@@ -58,15 +58,15 @@ def test_neighbours_on_the_sky_are_different_stars(names):
     assert Catalog(**TWO_STARS, names=names).names == names
 
 
-def test_the_default_has_four_radii_and_one_mass_alone():
+def test_the_default_has_four_radii_a_mass_alone_and_a_merger():
     catalog = builtin_catalog()
-    assert len(catalog) == 5
+    assert (len(catalog), catalog.binaries[0].name) == (6, "GW170817")
     assert np.isnan(catalog.radius).tolist() == [False] * 4 + [True]
 
 
 @pytest.mark.parametrize("analysis", MEASUREMENTS)
 def test_every_analysis_can_be_chosen(analysis):
-    assert builtin_catalog([analysis]).names == (MEASUREMENTS[analysis].star,)
+    assert builtin_catalog([analysis]).all_names == (MEASUREMENTS[analysis].star,)
 
 
 @pytest.mark.parametrize(
