@@ -17,7 +17,7 @@ from nsml.inference.sums import Variants
 from nsml.io.cache import cached_draws
 from nsml.io.catalogs import read_catalog
 from nsml.io.files import PathLike
-from nsml.io.populations import load_population
+from nsml.io.population_file import PopulationFile
 from nsml.observations.catalog import Catalog
 from nsml.observations.mass_functions import (
     MASS_FUNCTIONS,
@@ -88,9 +88,11 @@ def evidence(
 ) -> Evidence:
     """The likelihood of a catalog, averaged over a population or a file of one, of any size."""
     variants = Variants(Likelihood.of(as_catalog(catalog), mass_function))
-    if not isinstance(population, Population):
-        population = load_population(population)
-    parts = [population.curves()]
+    parts: Iterable[StableCurves]
+    if isinstance(population, Population):
+        parts = [population.curves()]
+    else:
+        parts = PopulationFile(population).curve_parts()
     estimates = [replace(average(variants, curves)[0], posterior=None) for curves in parts]
     count = sum(estimate.draws for estimate in estimates)
     return Evidence.of(estimates, [estimate.draws / count for estimate in estimates])

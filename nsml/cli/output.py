@@ -1,14 +1,12 @@
 """Tables, JSON and progress bars."""
 
 import json
-import math
 import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-import jax
 import rich.progress
 from rich import box
 from rich.console import Console
@@ -21,11 +19,7 @@ _SECONDS_BETWEEN_LOG_LINES = 5
 
 def print_json(result: dict[str, Any]) -> None:
     """JSON has no NaN or infinity, so they become null."""
-
-    def plain(value: Any) -> Any:
-        return None if isinstance(value, float) and not math.isfinite(value) else value
-
-    print(json.dumps(jax.tree.map(plain, result), indent=2))
+    print(json.dumps(json.loads(json.dumps(result), parse_constant=lambda _: None), indent=2))
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

@@ -86,10 +86,13 @@ class Weighing:
         if question == "hyperons":
             self._average(question)
             for pair in QUESTIONS[question]:
-                if not self._outdone([[name] for name in pair]):
+                if self._lead(pair) <= math.log(DECISIVE_ODDS):
                     for name in pair:
                         self._settle([name])
-        verdict = self._judge(sides)
+            if self._lead(sum(sides, ())) <= math.log(DECISIVE_ODDS):
+                for side in sides:
+                    self._settle(side)
+        verdict = self._judge(question, sides)
         absent, present = (
             reliable_log_total(blended(self._of(side)), _ENOUGH_FOR_A_GUIDE) for side in sides
         )
@@ -98,7 +101,8 @@ class Weighing:
         return Finding(
             **vars(verdict),
             families={
-                pair.absent: self._judge([[name] for name in pair]) for pair in QUESTIONS[question]
+                pair.absent: self._judge(question, [[name] for name in pair])
+                for pair in QUESTIONS[question]
             },
             contributions=dict(zip(names, (factors[0] - without).tolist(), strict=True)),
             mass_functions=dict(zip(mass_functions, others.tolist(), strict=True)),
@@ -112,9 +116,11 @@ class Weighing:
                 self.estimates[name] = self._plain[name][0]
             self._progress(f"Weighing: {TITLES[question].lower()}", done, len(names))
 
-    def _judge(self, sides: Sequence[Sequence[str]]) -> Verdict:
+    def _judge(self, question: str, sides: Sequence[Sequence[str]]) -> Verdict:
         absent, present = (Evidence.of(self._of(side)) for side in sides)
-        return judge(present, absent, outdone=self._outdone(sides))
+        if question == "hyperons":
+            return judge(present, absent, self._lead([name for side in sides for name in side]))
+        return judge(present, absent)
 
     def _of(self, side: Sequence[str]) -> list[Estimate]:
         return [self.estimates[name] for name in side]
@@ -130,10 +136,9 @@ class Weighing:
         best = max(other.best_log_likelihood for other in self.estimates.values())
         return float(np.logaddexp(estimate.sums.log_total[0], best - math.log(estimate.draws)))
 
-    def _outdone(self, sides: Sequence[Sequence[str]]) -> bool:
-        """Whether the wide families are decisively better than every one of these."""
-        most = max(self._ceiling(name) for side in sides for name in side)
-        return most < self._wide - math.log(DECISIVE_ODDS)
+    def _lead(self, names: Sequence[str]) -> float:
+        """The log of the odds, at least, by which the wide families beat every one of these."""
+        return self._wide - max(map(self._ceiling, names))
 
     def _settle(self, side: Sequence[str]) -> None:
         """Refine each prior that rests on few EOS and could matter to its side."""

@@ -33,14 +33,14 @@ class Verdict:
     absent: Evidence
 
 
-def judge(present: Evidence, absent: Evidence, *, outdone: bool = False) -> Verdict:
-    """`outdone` says that some third kind of matter is decisively better than both."""
+def judge(present: Evidence, absent: Evidence, lead: float = -math.inf) -> Verdict:
+    """`lead` is the log of the odds, at least, by which some third kind of matter beats both."""
     sides = present, absent
     nothing = math.nan, math.nan, math.nan
     if max(side.fit_probability for side in sides) < LEAST_FIT_PROBABILITY:
         reason = "No EOS of either kind fits these stars, so odds between the kinds mean nothing."
         return Verdict("outside_models", *nothing, reason, *sides)
-    if outdone:
+    if lead > math.log(DECISIVE_ODDS):
         reason = (
             f"Other matter explains these stars over {DECISIVE_ODDS} times better than either "
             "kind, so odds between the kinds mean nothing."
@@ -54,6 +54,9 @@ def judge(present: Evidence, absent: Evidence, *, outdone: bool = False) -> Verd
     error = math.hypot(present.error, absent.error)
     numbers = (1 + math.tanh(log_factor / 2)) / 2, log_factor, error
     answer, reason = decide(log_factor, error)
+    if answer == "present" and lead > 0:
+        answer = "inconclusive"
+        reason += " But other matter explains these stars better still."
     return Verdict(answer, *numbers, reason, *sides)
 
 

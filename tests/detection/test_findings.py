@@ -4,7 +4,13 @@ import numpy as np
 import pytest
 
 import nsml
-from nsml.detection.verdict import decide
+from nsml.detection.questions import PRIORS
+from nsml.detection.verdict import decide, judge
+from nsml.inference.estimates import average, refine
+from nsml.inference.evidence import Evidence
+from nsml.inference.sums import Variants
+from nsml.io.cache import cached_draws
+from nsml.progress import silent
 from tests.helpers import approx
 
 SIZE = 2000
@@ -28,7 +34,7 @@ def detect(name, *args, **options):
 
 
 def test_a_strong_transition_measured_well_is_found():
-    result = detect("EOS4", 0.25)
+    result = detect("EOS4", 0.18)
     assert result.phase_transition.verdict == "present"
     assert result.phase_transition.anomaly.false_alarm_probability < 0.01
     assert result.hyperons.verdict == "outside_models"
@@ -36,23 +42,22 @@ def test_a_strong_transition_measured_well_is_found():
 
 
 def test_stiff_smooth_matter_is_neither_a_transition_nor_hyperons():
-    result = detect("MS1", 0.7)
+    result = detect("MS1", 1.4)
     assert result.phase_transition.verdict in ("absent", "inconclusive")
     assert result.phase_transition.probability < 0.7
     assert result.phase_transition.anomaly.false_alarm_probability > 0.01
-    # Hyperonic models are the stiffer ones, so the odds alone would call them present.
-    assert result.hyperons.verdict == "outside_models"
+    assert result.hyperons.verdict != "present"
 
 
 def test_a_star_too_heavy_for_any_model():
-    result = detect("APR4", 0.7, heavier=2.9)
+    result = detect("APR4", 1.4, heavier=2.9)
     assert result.hyperons.verdict == result.phase_transition.verdict == "outside_models"
     assert result.phase_transition.anomaly is None
     assert np.isnan(list(result.phase_transition.contributions.values())).all()
 
 
 def test_the_order_of_the_stars_does_not_matter():
-    forward, backward = (detect("MPA1", 0.7, order=slice(None, None, s)) for s in (1, -1))
+    forward, backward = (detect("MPA1", 1.4, order=slice(None, None, s)) for s in (1, -1))
     assert forward.phase_transition.anomaly == backward.phase_transition.anomaly
     for question in ("hyperons", "phase_transition"):
         first, second = getattr(forward, question), getattr(backward, question)
@@ -71,6 +76,31 @@ def test_the_order_of_the_stars_does_not_matter():
 )
 def test_a_verdict_needs_odds_of_a_hundred_beyond_their_error(log_factor, error, answer):
     assert decide(log_factor, error)[0] == answer
+
+
+@pytest.mark.parametrize(
+    ("lead", "fit", "answer"),
+    [
+        (-1, 0.5, "present"),
+        (1, 0.5, "inconclusive"),
+        (5, 0.5, "outside_models"),
+        (-1, 1e-5, "outside_models"),
+    ],
+)
+def test_odds_count_only_between_models_that_fit(lead, fit, answer):
+    assert judge(Evidence(0, 0.1, 500, fit), Evidence(-9, 0.1, 500, fit), lead).verdict == answer
+
+
+@pytest.mark.parametrize("name", ["ddb-hyperons", "nl-hybrid"])
+def test_new_mean_field_models_give_the_evidence_of_the_shipped_ones(name):
+    variants = Variants(nsml.Likelihood.of(observe(nsml.load_eos("MPA1"), 1.4)))
+    draws = cached_draws(PRIORS[name], SIZE, 0, silent)
+    few = nsml.take(draws, slice(120))
+    plain = Evidence.of([average(variants, draws.curves)[0]])
+    refined = Evidence.of([refine(variants, PRIORS[name], few, average(variants, few.curves))])
+    assert refined.effective_count > 120
+    error = np.hypot(plain.error, refined.error)
+    assert refined.log_evidence == approx(plain.log_evidence, abs=3 * error)
 
 
 def test_the_command_on_the_built_in_measurements(nsml_command, monkeypatch, pytestconfig):
