@@ -1,5 +1,6 @@
 """The public names. Each is imported when it is first used."""
 
+from . import units
 from .arrays import stack, take
 from .eos.barotrope import Matter
 from .eos.base import AbstractEOS
@@ -108,4 +109,5 @@ __all__ = [
     "tabulate",
     "take",
     "train_survey_model",
+    "units",
 ]

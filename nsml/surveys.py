@@ -25,7 +25,7 @@ from nsml.eos.base import AbstractEOS
 from nsml.errors import InputError
 from nsml.io.files import PathLike
 from nsml.io.load import load_eos
-from nsml.io.populations import load_population
+from nsml.io.population_file import PopulationFile
 from nsml.io.surveys import load_survey_model
 from nsml.observations.checks import not_negative, positive
 from nsml.observations.mass_functions import MASS_FUNCTIONS, AbstractMassFunction
@@ -79,7 +79,7 @@ def train_survey_model(
 
 
 def _curves_in(path: PathLike) -> StableCurves:
-    curves = load_population(path).curves()
+    curves = PopulationFile(path).curves()
     return take(curves, np.asarray(curves.max_mass).max(axis=-1) > 0)
 
 

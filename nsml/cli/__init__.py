@@ -1,5 +1,7 @@
 """The `nsml` command. Results go to stdout, and progress and messages to stderr."""
 
+import atexit
+import gc
 import importlib
 import logging
 import signal
@@ -64,6 +66,9 @@ def _prepare() -> None:
 
 
 def main() -> None:
+    # JAX makes millions of objects that live to the end, and collecting them only costs time.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     logging.basicConfig(format="%(message)s")
     # A name that the terminal cannot show must not cost the result.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]

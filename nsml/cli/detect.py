@@ -1,5 +1,6 @@
 """`nsml detect`."""
 
+import math
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -8,18 +9,34 @@ from typer import Argument, Option
 
 from nsml import workflows
 from nsml.cli.options import Json, MassFunction, Overwrite, Seed
-from nsml.cli.output import print_json, progress_bars
+from nsml.cli.output import print_json, print_table, progress_bars
 from nsml.cli.report import print_detection
-from nsml.detection.questions import QUESTIONS
+from nsml.detection.questions import QUESTIONS, TITLES
+from nsml.detection.verdict import decide
+from nsml.errors import InputError
+from nsml.io.delimited import naming
+from nsml.observations.mass_functions import NO_MASS_FUNCTION
+
+_NETWORK_ROWS = {
+    "probability": "Probability, from even odds",
+    "log_bayes_factor": "ln Bayes factor",
+    "spread": "Its spread over the networks",
+    "verdict": "Verdict",
+    "score": "Anomaly score",
+    "false_alarm_probability": "Its false-alarm probability",
+}
 
 
 def detect(
     catalog: Annotated[
         Path | None, Argument(help="A CSV of measurements. Default: the built-in ones.")
     ] = None,
-    mass_function: MassFunction = "none",
+    mass_function: MassFunction = NO_MASS_FUNCTION,
     plot: Annotated[
         Path | None, Option(help="Draw the stars over both kinds of matter, to this image file.")
+    ] = None,
+    model: Annotated[
+        Path | None, Option(help="Ask a network from `nsml train`, in place of the exact evidence.")
     ] = None,
     as_json: Json = False,
     population_size: Annotated[
@@ -29,6 +46,13 @@ def detect(
     overwrite: Overwrite = False,
 ) -> None:
     """Whether measured stars hold hyperons or a first-order phase transition."""
+    if model:
+        if plot or mass_function != NO_MASS_FUNCTION:
+            raise InputError("--plot and --mass-function need the exact evidence; drop --model.")
+        if catalog is None:
+            raise InputError("--model needs a catalog: a network cannot take the built-in merger.")
+        _ask_network(model, catalog, as_json=as_json)
+        return
     if plot:
         # matplotlib is slow to import.
         from nsml.plotting.detection import plot_detection
@@ -51,3 +75,24 @@ def detect(
         print_detection(result, mass_function)
     if plot:
         save_figure(plot_detection(result), plot, overwrite=overwrite)
+
+
+def _ask_network(path: Path, catalog_path: Path, *, as_json: bool) -> None:
+    from nsml.io.surveys import load_survey_model  # imports distrax, which is slow
+
+    model, catalog = load_survey_model(path), workflows.as_catalog(catalog_path)
+    with naming(catalog_path):
+        result = asdict(model.weigh(catalog))
+    if "log_bayes_factor" in result:
+        spread = 0.0 if math.isnan(result["spread"]) else result["spread"]
+        result["verdict"], result["reason"] = decide(result["log_bayes_factor"], spread)
+    if as_json:
+        print_json({"stars": list(catalog.all_names), model.question: result})
+        return
+    reason = result.pop("reason", "A small probability can also mean a fault in the data.")
+    rows = (
+        (_NETWORK_ROWS[key], value if isinstance(value, str) else f"{value:.3g}")
+        for key, value in result.items()
+    )
+    print_table((TITLES[model.question], ""), rows)
+    print(reason)

@@ -1,6 +1,5 @@
 """`nsml generate` and `nsml consolidate`."""
 
-import gc
 import sys
 from collections import Counter
 from contextlib import nullcontext
@@ -85,8 +84,6 @@ def generate(
     elif count is not None:
         raise InputError("-n is for families; files give as many EOS as they hold.")
 
-    # Walking the imported modules, while tracing and at exit, is a fifth of the serial time.
-    gc.freeze()
     shared = distributed or (coordinator, hosts, host) != (None, None, None)
     with connected(coordinator, hosts, host) if shared else nullcontext():
         everyone = current_hosts()

@@ -13,7 +13,7 @@ from nsml.errors import InputError
 from nsml.io.files import check_writable
 from nsml.io.load import load_eos
 from nsml.io.mocks import save_mocks
-from nsml.io.populations import load_population
+from nsml.io.population_file import PopulationFile
 from nsml.observations.noise import TidalNoise
 from nsml.populations.generate import check_count_and_seed
 from nsml.structure.curves import StableCurves
@@ -54,7 +54,7 @@ def mock(
         raise InputError("--spread-from needs --tidal-error.")
     curves, tidal_errors = _curves(source), None
     if tidal_error is not None:
-        spread = [load_population(path).curves() for path in spread_from or ()]
+        spread = [PopulationFile(path).curves() for path in spread_from or ()]
         noise = TidalNoise.from_spread(pooled(spread) if spread else curves, tidal_error)
         tidal_errors = tidal_rows(noise)
     radius_errors = (mass_error, radius_error) if radii else None
@@ -67,5 +67,5 @@ def mock(
 
 def _curves(source: str) -> StableCurves:
     if Path(source).suffix.lower() in (".h5", ".hdf5"):
-        return load_population(source).curves()
+        return PopulationFile(source).curves()
     return solve_sequence(load_eos(source)).curves().trimmed()

@@ -199,3 +199,19 @@ def test_bad_input_is_refused_and_nothing_is_written(folder, line, cause):
     with pytest.raises(nsml.InputError, match=cause):
         run(line)
     assert set(folder.iterdir()) == before
+
+
+def test_detect_asks_a_model(model, folder, nsml_command):
+    with open("stars.csv", "w") as file:
+        file.write("name,mass,mass_error,radius,radius_error\nA,1.3,0.05,13,0.5\nB,1.5,0.05,13,0.5")
+    status, out, _ = nsml_command("detect", "stars.csv", "--model", folder / "model.h5", "--json")
+    result = json.loads(out)["hyperons"]
+    assert (status, result["verdict"]) == (0, "inconclusive")
+    assert result["log_bayes_factor"] == pytest.approx(exact_log_factor(np.full(2, 13), 0.5), abs=1)
+    assert "inconclusive" in nsml_command("detect", "stars.csv", "--model", folder / "model.h5")[1]
+
+    with open("stars.csv", "a") as file:
+        file.write("\nC,1.4,0.05,12,9")
+    status, _, message = nsml_command("detect", "stars.csv", "--model", folder / "model.h5")
+    assert status == 2
+    assert "weigh C: its radius error" in message

@@ -1,0 +1,55 @@
+site_name: nsml
+site_description: Differentiable neutron stars in JAX
+strict: true
+theme: readthedocs
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            show_source: false
+            show_root_heading: false
+            show_root_toc_entry: false
+            merge_init_into_class: true
+            members_order: source
+            docstring_options:
+              warn_missing_types: false
+              warn_unknown_params: false
+nav:
+  - Getting started: index.md
+  - Conventions and units: conventions.md
+  - Matter:
+      - Equations of state: eos.md
+      - File formats: file-formats.md
+      - Mean-field matter: mean-field.md
+      - Calibration: calibration.md
+  - Stars:
+      - Solving: stars.md
+      - Populations: populations.md
+      - Scale: scale.md
+      - Gradients: gradients.md
+  - Observations:
+      - Catalogs: catalogs.md
+      - Detection: detection.md
+      - Inference: inference.md
+      - Surveys and forecasts: surveys.md
+      - Survey results: survey-results.md
+  - Your own networks:
+      - Mock observations: mock-observations.md
+      - Training: training.md
+      - Networks: learning.md
+  - The two papers:
+      - Reproductions: reproductions.md
+      - Results: reproduction-results.md
+  - Reference:
+      - The solver's method: method.md
+      - Performance: performance.md
+      - LALSuite's tables: lal-tables.md
+      - Architecture: architecture.md
+      - API: api.md

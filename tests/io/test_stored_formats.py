@@ -1,0 +1,43 @@
+"""Files of each format version, with what the release that wrote them read from them."""
+
+from pathlib import Path
+
+import numpy as np
+
+import nsml
+from nsml.io.detectors import load_detector
+from nsml.io.mocks import load_mocks
+from nsml.io.models import load_model
+from tests.helpers import approx
+
+DATA = Path(__file__).parent.parent / "data"
+
+
+def test_population_1():
+    population = nsml.load_population(DATA / "population-1.h5")
+    assert (population.family, population.seed, len(population)) == ("polytrope", 1, 4)
+    assert population.stars.max_mass[1] == 2.0939894904104386
+    assert population.parameters["gamma1"][0] == 3.450463696325935
+    # A seed also goes on meaning the same EOS.
+    again = nsml.generate_population("polytrope", 4, seed=1)
+    np.testing.assert_allclose(again.stars.radius, population.stars.radius, rtol=1e-8)
+
+
+def test_population_1_of_mean_field_models():
+    population = nsml.load_population(DATA / "population-1-mean-field.h5")
+    assert population.stars.max_mass[1] == 2.267478502106296
+    assert population.composition["onset_Lambda"][0] == 0.3579581818853207
+    assert population.stars.has_hyperons[:, -1].all()
+
+
+def test_mocks_1_and_detector_1():
+    mocks, flow = load_mocks(DATA / "mocks-1.h5"), load_detector(DATA / "detector-1.h5")
+    assert mocks.observations[0, 0].tolist() == [2.044250726699829, 11.549568176269531]
+    assert flow.threshold == 5.551275253295898
+    assert flow.score(mocks)[:2] == approx([3.3377774, 4.1989875], 1e-5)
+
+
+def test_model_1():
+    model, settings = load_model(DATA / "model-1.h5")
+    assert settings == {"stars": 1}
+    assert model(np.array([1, 2], np.float32)) == approx(0.05424104, 1e-5)
