@@ -16,7 +16,7 @@ from nsml.detection.forecast import (
     prospects,
     without,
 )
-from nsml.detection.questions import QUESTIONS, TITLES, pairs_of
+from nsml.detection.questions import QUESTIONS, TITLES, sides_of
 from nsml.detection.survey_classifier import SurveyClassifier, train_survey_classifier
 from nsml.detection.survey_flow import SurveyFlow, train_survey_flow
 from nsml.detection.survey_mocks import Side
@@ -59,7 +59,7 @@ def train_survey_model(
             default, the populations of `detect`. A flow takes only `absent`.
         options: For `train_survey_classifier` or `train_survey_flow`.
     """
-    pairs_of(question)
+    sides_of(question)
     check_count_and_seed(population_size, seed)
     if present if flow else bool(absent) != bool(present):
         raise InputError(
@@ -122,7 +122,7 @@ def forecast(
     classifier = None if model is None else _classifier(model, question, known_masses)
     question = classifier.question if classifier else question
     if question is not None:
-        pairs_of(question)
+        sides_of(question)
     named = None if truth is None else _one_truth(truth, drawn, mocks)
 
     found: list[Prospect] = []

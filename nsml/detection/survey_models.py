@@ -15,7 +15,7 @@ from jaxtyping import Array, Int, PRNGKeyArray, PyTree
 
 from nsml.chunks import map_to_host
 from nsml.detection.mock_sets import fingerprints, held_out
-from nsml.detection.questions import pairs_of
+from nsml.detection.questions import sides_of
 from nsml.detection.survey_limits import Limits
 from nsml.detection.survey_mocks import Bundle, Side, SurveyMocks
 from nsml.errors import InputError
@@ -83,7 +83,7 @@ class SurveyModel(abc.ABC, Generic[Network, Result]):
     trained_eos: Int[np.ndarray, " eos"]
 
     def __post_init__(self) -> None:
-        pairs_of(self.question)
+        sides_of(self.question)
 
     def weigh(self, catalog: Catalog) -> Result:
         """The result in floats. Raises `InputError` for a catalog outside the `limits`."""
