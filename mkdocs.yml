@@ -50,6 +50,7 @@ nav:
   - Reference:
       - The solver's method: method.md
       - Performance: performance.md
+      - Beside other tools: comparison.md
       - LALSuite's tables: lal-tables.md
       - Architecture: architecture.md
       - API: api.md

@@ -1,8 +1,11 @@
-"""The solver's speed beside LALSimulation's, on one core: python -m benchmarks.solver"""
+"""The solver's speed and error beside its peers', on one core: python -m benchmarks.solver
 
-import subprocess
-import sys
-import time
+A peer that is not installed is left out.
+"""
+
+from importlib.metadata import version
+from importlib.util import find_spec
+from typing import NamedTuple
 
 from benchmarks import common
 
@@ -11,77 +14,128 @@ import jax  # noqa: E402
 import numpy as np  # noqa: E402
 
 import nsml  # noqa: E402
-from tests import lal_oracle, reference  # noqa: E402
+from tests import reference  # noqa: E402
 from tests.helpers import observables  # noqa: E402
 
 COUNT, CHECKED, ROUNDS = 4096, 30, 5
+MANY = common.random_read_polytropes(COUNT)
+COLUMNS = jax.device_get(jax.tree.leaves(MANY))
 
 
-def worst_errors(parameters, central_pressure, found):
-    """Against the scipy solver, over the stars given, above and below one solar mass."""
+class Solver(NamedTuple):
+    """`job` solves `stars` stars. `checked` gives central pressures and M, R, Lambda by EOS."""
+
+    name: str
+    job: object
+    stars: int
+    checked: object
+
+
+class Result(NamedTuple):
+    name: str
+    rate: float
+    heavy_error: float
+    light_error: float
+
+
+def some_stable_stars(sequences):
+    """About 20 for each of the first EOS."""
+    stars = jax.device_get(nsml.take(sequences, slice(CHECKED)))
+    step = 3 * stars.mass.shape[1] // common.STARS
+    chosen = [np.flatnonzero(stable)[n % step :: step] for n, stable in enumerate(stars.stable)]
+    pressures = [p[k] for p, k in zip(stars.central_pressure, chosen, strict=True)]
+    return pressures, [s[k] for s, k in zip(observables(stars), chosen, strict=True)]
+
+
+def ours(name, count, build, resolution=1):
+    def job():
+        return nsml.solve_batch(build(), resolution=resolution)
+
+    return Solver(name, job, count * common.STARS * resolution, lambda: some_stable_stars(job()))
+
+
+def polytropes(resolution):
+    count, name = COUNT // resolution**2, "nsml, Read polytropes"
+    name += f", resolution {resolution}" * (resolution > 1)
+    return ours(name, count, lambda: nsml.ReadPolytrope(*(c[:count] for c in COLUMNS)), resolution)
+
+
+def tables(rows, count):
+    pressure = np.tile(common.table_pressures(rows), (count, 1))
+    density = np.asarray(nsml.take(MANY, slice(count)).at_pressure(pressure[0]).energy_density)
+    return ours(f"nsml, {rows:,}-row tables", count, lambda: nsml.TabulatedEOS(pressure, density))
+
+
+def lalsimulation(pressures):
+    from tests import lal_oracle
+
+    def checked():
+        tables = (common.lal_table(nsml.take(MANY, n)) for n in range(CHECKED))
+        return pressures, list(map(lal_oracle.stars, tables, pressures))
+
+    job, count = common.lal_job()
+    name = f"LALSimulation (lalsuite {version('lalsuite')}), 600-row tables"
+    return Solver(name, job, count * common.STARS, checked)
+
+
+def jester(pressures):
+    """Its tables hold the exact enthalpy and sound speed, which LALSimulation has to work out."""
+    from jesterTOV import tov, utils
+
+    matter = nsml.take(MANY, slice(CHECKED)).at_pressure(common.table_pressures(common.LAL_ROWS))
+    unit, p, e = utils.MeV_fm_inv3_to_geometric, matter.pressure, matter.energy_density
+    slope = p / e / matter.sound_speed_squared
+    rows = {"p": p * unit, "e": e * unit, "h": matter.enthalpy, "dloge_dlogp": slope}
+    stars = jax.vmap(tov.tov_solver, (None, 0))
+    solve = jax.jit(lambda centres: jax.lax.map(lambda one: stars(*one), (rows, centres * unit)))
+    centres = np.minimum(nsml.solve_batch(MANY).central_pressure[:CHECKED], 9e3)
+
+    def checked():
+        mass, radius, love = solve(np.array([np.resize(p, common.STARS) for p in pressures]))
+        tidal = 2 / 3 * love * (radius / mass) ** 5
+        found = np.stack([mass / utils.solar_mass_in_meter, radius / 1e3, tidal], axis=-1)
+        return pressures, [own[: len(p)] for own, p in zip(found, pressures, strict=True)]
+
+    name = f"jestertov {version('jestertov')}, 600-row tables"
+    return Solver(name, lambda: solve(centres), centres.size, checked)
+
+
+def worst_errors(central_pressure, found):
+    """Against the scipy solver, above and below one solar mass."""
     errors, masses = [], []
-    for read, pressures, stars in zip(parameters, central_pressure, found, strict=True):
+    for read, pressures, stars in zip(np.transpose(COLUMNS), central_pressure, found, strict=False):
         pieces = reference.read_polytrope(*read)
-        exact = np.array([observables(reference.solve(pieces, p, 1e-9)) for p in pressures])
+        exact = np.array([observables(reference.solve(pieces, p, 1e-10)) for p in pressures])
         errors.extend(np.abs(stars / exact - 1).max(axis=1))
         masses.extend(exact[:, 0])
     errors, heavy = np.array(errors), np.array(masses) > 1
-    return f"{errors[heavy].max():.0e} | {errors[~heavy].max():.0e}"
+    return errors[heavy].max(), errors[~heavy].max()
 
 
-def main():
-    print(common.describe_machine())
-    start = time.perf_counter()
-    subprocess.run([sys.executable, "-c", "import nsml"], check=True)
-    print(f"Starting Python and importing nsml: {time.perf_counter() - start:.1f} s")
-
-    many = common.random_read_polytropes(COUNT)
-    columns = jax.device_get(jax.tree.leaves(many))
-    first = common.seconds(lambda: nsml.solve_batch(nsml.take(many, slice(100))))
-    print(f"The first batch, compilation included: {first:.1f} s\n")
-
-    def tables(rows, count):
-        pressure = np.tile(common.table_pressures(rows), (count, 1))
-        some = nsml.take(many, slice(count))
-        energy_density = np.asarray(some.at_pressure(pressure[0]).energy_density)
-        return lambda: nsml.solve_batch(nsml.TabulatedEOS(pressure, energy_density))
-
-    jobs = {
-        "nsml, Read polytropes": lambda: nsml.solve_batch(nsml.ReadPolytrope(*columns)),
-        "nsml, 600-row tables": tables(600, COUNT),
-        "nsml, 6,000-row tables": tables(6000, COUNT // 4),
-    }
-    # The two sides take turns, so that a slow spell of the machine falls on both.
-    lal_job, lal_count = common.lal_job()
-    timed = {"lal": lal_job, **jobs}
-    results = {name: job() for name, job in jobs.items()}
-    rounds = [{name: common.seconds(job) for name, job in timed.items()} for _ in range(ROUNDS)]
-    best = {name: min(one[name] for one in rounds) for name in timed}
-    lal = best["lal"] / lal_count
-
-    def row(name, per_eos, errors):
-        rate = common.STARS / per_eos
-        print(f"| {name} | {per_eos * 1e6:,.0f} | {rate:,.0f} | {lal / per_eos:.0f} | {errors} |")
-
-    def sample(sequences):
-        stars = jax.device_get(nsml.take(sequences, slice(CHECKED)))
-        chosen = [np.flatnonzero(stable)[n % 3 :: 3] for n, stable in enumerate(stars.stable)]
-        pressures = [p[k] for p, k in zip(stars.central_pressure, chosen, strict=True)]
-        return pressures, [s[k] for s, k in zip(observables(stars), chosen, strict=True)]
-
-    parameters = np.transpose(columns)[:CHECKED]
-    print("| Solver | us an EOS | Stars/s | Ratio | Error above 1 Msun | Error below |")
-    print("|---|---|---|---|---|---|")
-    pressures, _ = sample(results["nsml, Read polytropes"])
-    theirs = [
-        lal_oracle.stars(common.lal_table(nsml.take(many, n)), p) for n, p in enumerate(pressures)
+def measure():
+    """The first result is the one that the others are compared with."""
+    solvers = [*map(polytropes, (1, 2, 4)), tables(600, COUNT), tables(6000, COUNT // 4)]
+    pressures, _ = solvers[0].checked()
+    peers = {"lalsimulation": lalsimulation, "jesterTOV": jester}
+    solvers = [peer(pressures) for module, peer in peers.items() if find_spec(module)] + solvers
+    # All take turns, so that a slow spell of the machine falls on each.
+    rounds = [[common.seconds(solver.job) for solver in solvers] for _ in range(ROUNDS + 1)]
+    return [
+        Result(solver.name, solver.stars / best, *worst_errors(*solver.checked()))
+        for solver, best in zip(solvers, np.min(rounds, axis=0), strict=True)
     ]
-    row("LALSimulation, 600-row table", lal, worst_errors(parameters, pressures, theirs))
-    for name, sequences in results.items():
-        row(
-            name, best[name] / len(sequences.max_mass), worst_errors(parameters, *sample(sequences))
-        )
+
+
+def show(results):
+    common.print_markdown(
+        ("Solver", "Stars/s", "Ratio", "Error above 1 Msun", "Error below"),
+        (
+            (name, f"{rate:,.0f}", f"{rate / results[0].rate:.3g}", f"{heavy:.0e}", f"{light:.0e}")
+            for name, rate, heavy, light in results
+        ),
+    )
 
 
 if __name__ == "__main__":
-    main()
+    print(common.describe_machine(), "\n")
+    show(measure())

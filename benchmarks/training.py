@@ -94,7 +94,7 @@ def nflows_flow(x):
     return theirs(flow, lambda x: -flow.log_prob(x).mean(), (x,), weight_decay=1e-6)
 
 
-def show(name, rate, package, rival):
+def show_row(name, rate, package, rival):
     row = [name, f"{rate:,.0f}", f"{package} is not installed", "", ""]
     if find_spec(package):
         other = rival()
@@ -102,21 +102,21 @@ def show(name, rate, package, rival):
     print("|", " | ".join(row), "|", flush=True)
 
 
-def main():
+def show():
     generator, key = np.random.default_rng(0), jax.random.key(0)
     narrow, wide = (generator.standard_normal((BATCHES * BATCH, n), np.float32) for n in (20, 60))
     labels = narrow[:, 0] * narrow[:, 1] + narrow[:, 2] > 0
-    print(describe_machine(), "\n")
     print("| Model | nsml, samples/s | Against | Its samples/s | Ratio |\n|---|---|---|---|---|")
 
     classifier = learning.MLP(20, CLASSIFIER_HIDDEN, key=key)
     rate = ours(classifier, learning.binary_cross_entropy, (narrow, labels))
-    show("MLP 20-40-80-40-1, AMSGrad", rate, "torch", lambda: torch_classifier(narrow, labels))
+    show_row("MLP 20-40-80-40-1, AMSGrad", rate, "torch", lambda: torch_classifier(narrow, labels))
 
     flow = learning.RealNVP(60, couplings=COUPLINGS, hidden=FLOW_HIDDEN, key=key)
     rate = ours(flow, learning.negative_log_likelihood, wide)
-    show("RealNVP, 60 inputs, Adam", rate, "nflows", lambda: nflows_flow(wide))
+    show_row("RealNVP, 60 inputs, Adam", rate, "nflows", lambda: nflows_flow(wide))
 
 
 if __name__ == "__main__":
-    main()
+    print(describe_machine(), "\n")
+    show()

@@ -20,6 +20,8 @@ from nsml.progress import Progress, silent
 from nsml.structure.curves import StableCurves
 
 _EPOCHS, _STEPS, _BATCH = 10, 100, 256
+# Drawing the mocks takes most of the time, so long catalogs come in smaller batches.
+_STARS_A_STEP, _LEAST_BATCH = 4096, 16
 _WEIGHED_EOS, _RESAMPLED_EOS = 16384, 8192
 _CALIBRATION_BATCHES = 40
 _LEAST_EFFECTIVE_EOS = 20
@@ -102,7 +104,7 @@ def find_anomaly(
         validation,
         optimiser=_OPTIMISER,
         epochs=_EPOCHS,
-        batch_size=_BATCH,
+        batch_size=int(np.clip(_STARS_A_STEP // len(mass), _LEAST_BATCH, _BATCH)),
         steps_per_epoch=_STEPS,
         progress=lambda epoch: progress(stage, epoch.number, _EPOCHS),
         key=fit_key,

@@ -87,8 +87,7 @@ def refine(
         return best
     stage, first_power, power = f"Refining {prior.name}", 0.0, 0.0
     batches = [_Batch(draws.points, np.zeros(len(draws.points)), log_likelihood)]
-    terms: list[np.ndarray] = []
-    curves: list[StableCurves] = []
+    counted: list[tuple[Sums, StableCurves, np.ndarray]] = []
     sums = best.sums
     while len(batches) <= _MOST_BATCHES and sums.effective_count[0] < _EOS_WANTED:
         power = _highest_power(batches, power)
@@ -110,22 +109,23 @@ def refine(
             fit_probability=float(fit_probability.max(initial=best.fit_probability)),
         )
         if power == 1:
-            terms.append(logs + log_weight[:, None])
-            curves.append(solved.in_single_precision())
+            own = Sums.mean(logs + log_weight[:, None], _BATCH)
+            counted.append((own, solved.in_single_precision(), logs[:, 0] + log_weight))
             # The mixtures go on improving, so the earliest third of these batches is left out.
-            if len(terms) > 1 and len(batches) % 3 == 0:
-                del terms[0], curves[0]
-            sums = Sums.mean(np.concatenate(terms), _BATCH * len(terms))
+            if len(counted) > 1 and len(batches) % 3 == 0:
+                del counted[0]
+            sums = Sums.blend([own for own, _, _ in counted], [1 / len(counted)] * len(counted))
 
     if sums.effective_count[0] > best.sums.effective_count[0]:
         volume = _volume(prior, draws.points, generator)
         sums = sums.times(-volume.log_total[0], volume.relative_error[0])
         # A variant that is nearer to the prior may be served better by the prior's own draws.
         better = sums.effective_count > best.sums.effective_count
+        _, curves, log_weights = zip(*counted, strict=True)
         best = replace(
             best,
             sums=Sums(*np.where(better, sums, best.sums)),
-            posterior=_resampled(concatenate(curves), np.concatenate(terms)[:, 0]),
+            posterior=_resampled(concatenate(list(curves)), np.concatenate(log_weights)),
         )
     progress(stage, 100, 100)
     return best
