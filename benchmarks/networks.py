@@ -54,6 +54,7 @@ from nsml.workflows import question_curves
 UNIFORM, PULSARS = MASS_FUNCTIONS["uniform"](), MASS_FUNCTIONS["pulsars"]()
 SIZES = (3, 10, 30, 100)
 TEST_EOS, SUMMED_EOS = 1500, 8000  # of each default family
+SHORT = Training(steps=4000)
 EXOTIC = ("EOS1", "EOS2", "EOS3", "EOS4", "EOS5")
 SMOOTH = ("APR", "SLy", "BSk22", "DD2", "NL3", "MS1")
 
@@ -105,6 +106,12 @@ def catalogs_of(classes, masses, noise, stars, purpose, repeats=1, heaviest=np.i
 def logits(classifier, catalogs):
     """Also of the rare mock that the model would refuse, so that all methods see all catalogs."""
     return classifier._results(catalogs).log_bayes_factor
+
+
+def calibration_errors(found, row):
+    """Ours, and in brackets the ceiling's, which shows how much the test set alone gives."""
+    ours, best = (calibration_error(found["label"], expit(found[n][row])) for n in ("ours", "best"))
+    return f"{ours:.3f} ({best:.3f})"
 
 
 def shortfall(ours, best):
@@ -235,7 +242,7 @@ def noisy():
                     percent(ours - mlp, eos),
                     percent(best - ours, eos, 2),
                     percent(shortfall(found["ours"][row], found["best"][row]), eos, 2),
-                    f"{calibration_error(label, expit(found['ours'][row])):.3f}",
+                    calibration_errors(found, row),
                     f"{np.median(found['count'][row]):.0f}",
                 ]
             )
@@ -288,14 +295,18 @@ def summed(question):
 
 
 def default_classifier(question):
+    training = Training() if question == "hyperons" else SHORT
     return model(
-        question, lambda key: train_survey_classifier(question, *split(question)[0], key=key)
+        question,
+        lambda key: train_survey_classifier(question, *split(question)[0], training, key=key),
     )
 
 
 def default_flow():
     question = "phase_transition"
-    return model("flow", lambda key: train_survey_flow(question, split(question)[0][0], key=key))
+    return model(
+        "flow", lambda key: train_survey_flow(question, split(question)[0][0], SHORT, key=key)
+    )
 
 
 def by_size(score, catalogs, sizes=SIZES):
@@ -348,7 +359,7 @@ def default_table(title, question, heaviest, cases):
                     percent(ours),
                     f"{100 * best.mean():.1f}",
                     percent(best - ours),
-                    f"{calibration_error(label, expit(found['ours'][row])):.3f}",
+                    calibration_errors(found, row),
                 ]
             )
             if "flat" in found:

@@ -41,3 +41,19 @@ def test_model_1():
     model, settings = load_model(DATA / "model-1.h5")
     assert settings == {"stars": 1}
     assert model(np.array([1, 2], np.float32)) == approx(0.05424104, 1e-5)
+
+
+def test_survey_model_1():
+    # A change to the features that a network takes would silently change this.
+    model = nsml.load_survey_model(DATA / "survey-model-1.h5")
+    catalog = nsml.Catalog(
+        mass=[1.4, 1.3, 2.0],
+        mass_error=0.05,
+        radius=[13.2, np.nan, np.nan],
+        radius_error_below=0.4,
+        radius_error_above=0.6,
+        tidal_deformability=[np.nan, 900, np.nan],
+        tidal_deformability_error=200,
+        correlation=0.3,
+    )
+    assert model.weigh(catalog).log_bayes_factor == approx(0.443615, 1e-4)
