@@ -14,6 +14,7 @@ from .eos.mean_field import (
     saturation_properties,
 )
 from .eos.named import eos_names
+from .eos.neural import NeuralEOS
 from .eos.quark import MaxwellHybrid, QuarkMatter
 from .eos.read_polytrope import ReadPolytrope
 from .eos.sound_speed import SoundSpeedEOS
@@ -22,7 +23,11 @@ from .eos.tabulate import tabulate
 from .eos.tabulated import TabulatedEOS
 from .eos.three_piece import ThreePiecePolytrope
 from .errors import InputError
+from .inference.fisher import Forecast, PlannedMerger, PlannedStar, forecast
+from .inference.fitting import Fit, TargetCurve, fit_eos
 from .inference.likelihood import Likelihood
+from .inference.lookalikes import Lookalikes, find_lookalikes
+from .inference.sensitivity import Sensitivity, sensitivity
 from .io.catalogs import read_catalog
 from .io.convert import export
 from .io.generation import consolidate_population, generate_file
@@ -59,12 +64,18 @@ __all__ = [
     "DD2Model",
     "DDBModel",
     "Family",
+    "Fit",
+    "Forecast",
     "Hyperons",
     "InputError",
     "Likelihood",
+    "Lookalikes",
     "Matter",
     "MaxwellHybrid",
+    "NeuralEOS",
     "NonlinearModel",
+    "PlannedMerger",
+    "PlannedStar",
     "Population",
     "PopulationFile",
     "Profile",
@@ -72,12 +83,14 @@ __all__ = [
     "ReadPolytrope",
     "SampledBinary",
     "SampledStar",
+    "Sensitivity",
     "SoundSpeedEOS",
     "SpectralEOS",
     "Star",
     "StarSequence",
     "Status",
     "TabulatedEOS",
+    "TargetCurve",
     "ThreePiecePolytrope",
     "Uniform",
     "beta_equilibrium",
@@ -89,6 +102,8 @@ __all__ = [
     "eos_names",
     "evidence",
     "export",
+    "find_lookalikes",
+    "fit_eos",
     "forecast",
     "generate_file",
     "generate_population",
@@ -101,6 +116,7 @@ __all__ = [
     "saturation_properties",
     "save_population",
     "save_survey_model",
+    "sensitivity",
     "solve_batch",
     "solve_profile",
     "solve_sequence",

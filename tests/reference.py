@@ -197,3 +197,39 @@ def pressure_at_density(pieces, density, surface_potential=930.412):
         return total / surface_potential / np.exp(enthalpy.sol(log_p)[0]) - density
 
     return np.exp(brentq(excess, -10, 8, xtol=1e-13))
+
+
+def sound_speed(sly, density, speed):
+    start = pressure_at_density(sly, density[0])
+    state, pieces = [start, energy_density(sly, start)], sly
+
+    def first_law(n, state):
+        return np.array([np.interp(n, density, speed), 1]) * sum(state) / n
+
+    for low, high, stiff in zip(density, density[1:], np.add(speed[:-1], speed[1:]), strict=False):
+        rows = low + (high - low) * (1 - np.cos(np.linspace(0, np.pi, 400))) / 2
+        rows[-1] = high
+        p, e = solve_ivp(first_law, (low, high), state, "DOP853", rows, rtol=1e-12).y
+        state = [p[-1], e[-1]]
+        if stiff:
+            pieces = [*pieces, Piece(p[0], from_rows(p, e)[0].matter)]
+    return [*pieces, Piece(state[0], linear(*state, speed[-1]))]
+
+
+def three_pieces(sly, n0, gamma1, n1, gamma2, n2, gamma3):
+    starts = pressure_at_density(sly, n0) * np.cumprod(
+        [1, (n1 / n0) ** gamma1, (n2 / n1) ** gamma2]
+    )
+    return add_polytropes(sly, starts, [gamma1, gamma2, gamma3])
+
+
+def spectral(sly, *gammas):
+    """Lindblom's expansion, from LALSimulation's starting point."""
+    p0, e0 = 4.43784199e-13 * 1e6 / KM, 9.54629006e-11 * 1e6 / KM
+
+    def first_law(x, e):
+        return (e + p0 * np.exp(x)) / np.exp(np.polyval(gammas[::-1], x))
+
+    x = np.linspace(0, 10, 1000)
+    e = solve_ivp(first_law, (0, 10), [e0], "DOP853", x, rtol=1e-12).y[0]
+    return [*sly, Piece(p0, from_rows(p0 * np.exp(x), e)[0].matter)]

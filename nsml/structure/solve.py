@@ -1,7 +1,8 @@
 """From one EOS to a star, a star's inside, or the whole sequence of stars."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import partial, wraps
 from typing import Any
 
 import jax
@@ -94,6 +95,26 @@ def check_arguments(eos: AbstractEOS, resolution: int, *, batch: bool = False) -
         raise InputError(f"resolution must be a whole number from 1 to {MAX_RESOLUTION}.")
 
 
+def _constant_if_failed(solve: Callable[..., Any]) -> Callable[..., Any]:
+    """Gives an EOS with no stars a gradient of zero.
+
+    Its NaN would otherwise reach any parameter that it shares with the rest of a batch.
+    """
+    guarded = jax.custom_jvp(solve, nondiff_argnums=(2, 3))
+
+    @guarded.defjvp
+    def _(resolution: int, extras: bool, primals: tuple, tangents: tuple) -> tuple[Any, Any]:
+        stars, linear = jax.linearize(lambda *given: solve(*given, resolution, extras), *primals)
+        solved = jnp.any(stars.status == Status.OK)
+        return stars, linear(*jax.tree.map(partial(_zero_unless, solved), tangents))
+
+    return wraps(solve)(lambda *arguments: guarded(*arguments))
+
+
+def _zero_unless(condition: Array, tangent: Array) -> Array:
+    return tangent if tangent.dtype == jax.dtypes.float0 else jnp.where(condition, tangent, 0)
+
+
 def _stars(barotrope: Barotrope, centre: Matter, surface: Interior, request: Array) -> Star:
     """Global properties. If one star fails they all do, as their branches would be unknown.
 
@@ -155,6 +176,7 @@ def _one_star(
 
 
 @partial(jax.jit, static_argnums=(2, 3))
+@_constant_if_failed
 def _solve_stars(eos: AbstractEOS, pressures: Array, resolution: int, extras: bool) -> Star:
     barotrope = eos.barotrope()
 
@@ -181,6 +203,7 @@ def _solve_profile(eos: AbstractEOS, pressure: Array, resolution: int) -> Profil
 
 
 @partial(jax.jit, static_argnums=(2, 3))
+@_constant_if_failed
 def sequence_kernel(
     eos: AbstractEOS, limits: tuple[Array | None, Array | None], resolution: int, extras: bool
 ) -> StarSequence:

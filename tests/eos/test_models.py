@@ -1,7 +1,6 @@
 import jax
 import numpy as np
 import pytest
-from scipy.integrate import solve_ivp
 
 import nsml
 from nsml.eos.fits import FIT_COEFFICIENTS
@@ -28,6 +27,7 @@ KNOWN_STARS = {
     "MS1": (2.753, 14.93, 1380),
     "ALF2": (1.976, 12.70, 571),
 }
+SLY_FIT = reference.fitted(FIT_COEFFICIENTS["SLy"])
 KNOTS = [0.14, 0.3, 0.5, 0.8, 1.2], [0.03, 0.35, 0.15, 0.8, 0.4]
 MODELS = {
     "read": lambda: nsml.ReadPolytrope(*SLY),
@@ -105,30 +105,12 @@ def test_there_is_no_matter_inside_a_jump_or_beyond_the_end():
     assert np.isnan(MODELS["fit"]().at_pressure([10, 1e5]).energy_density).tolist() == [0, 1]
 
 
-def sound_speed_pieces(density, speed):
-    sly = reference.fitted(FIT_COEFFICIENTS["SLy"])
-    start = reference.pressure_at_density(sly, density[0])
-    state, pieces = [start, reference.energy_density(sly, start)], sly
-
-    def first_law(n, state):
-        return np.array([np.interp(n, density, speed), 1]) * sum(state) / n
-
-    for low, high, stiff in zip(density, density[1:], np.add(speed[:-1], speed[1:]), strict=False):
-        rows = low + (high - low) * (1 - np.cos(np.linspace(0, np.pi, 400))) / 2
-        rows[-1] = high
-        p, e = solve_ivp(first_law, (low, high), state, "DOP853", rows, rtol=1e-12).y
-        state = [p[-1], e[-1]]
-        if stiff:
-            pieces = [*pieces, reference.Piece(p[0], reference.from_rows(p, e)[0].matter)]
-    return [*pieces, reference.Piece(state[0], reference.linear(*state, speed[-1]))]
-
-
 def test_sound_speed_model():
     eos = MODELS["sound speed"]()
     density = np.linspace(0.15, 1.5, 28)
     speed = eos.at_density(density).sound_speed_squared
     np.testing.assert_allclose(speed, np.interp(density, *KNOTS), rtol=1e-4)
-    assert_accurate(nsml.solve_sequence(eos), sound_speed_pieces(*KNOTS), every=6)
+    assert_accurate(nsml.solve_sequence(eos), reference.sound_speed(SLY_FIT, *KNOTS), every=6)
 
 
 def test_a_stretch_without_sound_is_a_phase_transition():

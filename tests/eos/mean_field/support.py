@@ -1,14 +1,20 @@
 """Batches of models, and solvers that every test shares so that each compiles once."""
 
 import functools
+import math
+from bisect import bisect
+from itertools import pairwise
 
 import jax
 import numpy as np
+from scipy.interpolate import CubicHermiteSpline
 
+import nsml
 from nsml.arrays import stack, take
 from nsml.eos import mean_field as mf
 from nsml.eos.mean_field.stellar import stellar_matter
 from nsml.structure.batch import solve_batch
+from tests import reference
 
 BATCH = 64
 
@@ -91,3 +97,44 @@ def random_models(family, species=None):
     else:
         models = FROM_SATURATION[family](**random_properties(family))
     return models.with_hyperons(random_hyperons(species))
+
+
+def cubic_piece(p, e, softness):
+    curve = CubicHermiteSpline(np.log(p), np.log(e), softness * p / e)
+    starts, cubics = curve.x[:-1].tolist(), curve.c.T.tolist()
+
+    def matter(p):
+        # In plain floats, as scipy is ten times slower at one point.
+        row = max(bisect(starts, math.log(p)) - 1, 0)
+        (a, b, c, d), t = cubics[row], math.log(p) - starts[row]
+        e = math.exp(d + t * (c + t * (b + t * a)))
+        return e, e / p * (c + t * (2 * b + 3 * t * a))
+
+    return reference.Piece(p[0], matter)
+
+
+def reference_pieces(model):
+    """The crust in closed form, then rows far finer than the EOS's own between the onsets."""
+    onsets = first(solve([model])).onsets
+    edges = np.sort([0.04, 0.08, *onsets.density[onsets.valid], 1.1])
+    pieces = []
+    for low, high in pairwise(edges):
+        # They crowd where the sound speed changes as a square root.
+        rows = first(solve([model], low * (high / low) ** (np.linspace(0, 1, 64) ** 2))).rows
+        columns = np.array([rows.pressure, rows.energy_density, 1 / rows.sound_speed_squared])
+        # The reference solver takes the gap that an unstable patch leaves as a density jump.
+        run, *rest = np.split(columns, np.flatnonzero(np.diff(rows.valid)) + 1, axis=1)[::2]
+        pieces += [cubic_piece(*run), *(cubic_piece(*r)._replace(start=run[0, -1]) for r in rest)]
+
+    sly = jax.device_get(nsml.load_eos("SLy").at_pressure(np.geomspace(1e-14, 1e-2, 400)))
+    outer = cubic_piece(sly.pressure, sly.energy_density, 1 / sly.sound_speed_squared).matter
+    e0, p1 = 4.3e11 / reference.GRAM, pieces[0].start
+    p0 = np.exp(np.interp(np.log(e0), np.log(sly.energy_density), np.log(sly.pressure)))
+    slope = (p1 - p0) / (pieces[0].matter(p1)[0] ** (4 / 3) - e0 ** (4 / 3))
+
+    def bridge(p):
+        e = (e0 ** (4 / 3) + (p - p0) / slope) ** 0.75
+        return e, 0.75 / (slope * np.cbrt(e))
+
+    surface = reference.Piece(0.0, reference.polytrope(1e-14, outer(1e-14)[0], 5 / 3))
+    return [surface, reference.Piece(1e-14, outer), reference.Piece(p0, bridge), *pieces]

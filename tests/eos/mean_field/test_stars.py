@@ -1,17 +1,15 @@
 import dataclasses
-from itertools import pairwise
 
 import jax
 import numpy as np
 import pytest
-from scipy.interpolate import CubicHermiteSpline
 
 import nsml
 from nsml.eos import mean_field as mf
 from nsml.eos.mean_field.stellar import stellar_matter
 from nsml.status import Status
 from tests import reference
-from tests.eos.mean_field.support import first, quick_jit, sequences, solve
+from tests.eos.mean_field.support import first, quick_jit, reference_pieces, sequences, solve
 
 # Maximum mass, R1.4 and Lambda1.4 by an independent code, with the BPS crust in place of SLy's.
 STARS = {
@@ -67,43 +65,6 @@ def test_maximum_masses_with_hyperons(name, changes, max_mass):
     model = nsml.load_eos(name, hyperons="octet")
     model = model.with_hyperons(dataclasses.replace(model.hyperons, **changes))
     assert sequences([model]).max_mass[0] == pytest.approx(max_mass, abs=2e-3)
-
-
-def cubic_piece(p, e, softness):
-    curve = CubicHermiteSpline(np.log(p), np.log(e), softness * p / e)
-
-    def matter(p):
-        e = np.exp(curve(np.log(p)))
-        return e, e / p * curve(np.log(p), 1)
-
-    return reference.Piece(p[0], matter)
-
-
-def reference_pieces(model):
-    """The crust in closed form, then rows far finer than the EOS's own between the onsets."""
-    onsets = first(solve([model])).onsets
-    edges = np.sort([0.04, 0.08, *onsets.density[onsets.valid], 1.1])
-    pieces = []
-    for low, high in pairwise(edges):
-        # They crowd where the sound speed changes as a square root.
-        rows = first(solve([model], low * (high / low) ** (np.linspace(0, 1, 64) ** 2))).rows
-        columns = np.array([rows.pressure, rows.energy_density, 1 / rows.sound_speed_squared])
-        # The reference solver takes the gap that an unstable patch leaves as a density jump.
-        run, *rest = np.split(columns, np.flatnonzero(np.diff(rows.valid)) + 1, axis=1)[::2]
-        pieces += [cubic_piece(*run), *(cubic_piece(*r)._replace(start=run[0, -1]) for r in rest)]
-
-    sly = jax.device_get(nsml.load_eos("SLy").at_pressure(np.geomspace(1e-14, 1e-2, 400)))
-    outer = cubic_piece(sly.pressure, sly.energy_density, 1 / sly.sound_speed_squared).matter
-    e0, p1 = 4.3e11 / reference.GRAM, pieces[0].start
-    p0 = np.exp(np.interp(np.log(e0), np.log(sly.energy_density), np.log(sly.pressure)))
-    slope = (p1 - p0) / (pieces[0].matter(p1)[0] ** (4 / 3) - e0 ** (4 / 3))
-
-    def bridge(p):
-        e = (e0 ** (4 / 3) + (p - p0) / slope) ** 0.75
-        return e, 0.75 / (slope * np.cbrt(e))
-
-    surface = reference.Piece(0.0, reference.polytrope(1e-14, outer(1e-14)[0], 5 / 3))
-    return [surface, reference.Piece(1e-14, outer), reference.Piece(p0, bridge), *pieces]
 
 
 @pytest.mark.parametrize(("name", "hyperons"), [("GM1", None), ("FSU2R", None), ("FSU2H", "octet")])

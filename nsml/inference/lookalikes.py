@@ -1,0 +1,165 @@
+"""Two EOS whose stars differ inside and look alike from outside."""
+
+import logging
+import math
+from dataclasses import dataclass
+from numbers import Real
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from nsml.eos.base import AbstractEOS
+from nsml.errors import InputError
+from nsml.inference import charts
+from nsml.inference.descent import Evaluation, minimise
+from nsml.inference.fitting import prior_loss
+from nsml.progress import Progress, silent
+from nsml.structure.sequence import StarSequence
+
+_log = logging.getLogger(__name__)
+
+# From the lightest mass compared to the lower maximum mass, where slopes become infinite.
+_MASS_FRACTIONS = np.linspace(0, 0.98, 32)
+_LIGHTEST = 1.0
+_FASTEST, _LEAST_MAX_MASS = 0.95, 2.0  # cs^2, and solar masses
+# The loss is in nats: this much for a unit of contrast, against a wall just inside each tolerance.
+_REWARD, _WALL, _WALL_START = 300.0, 100.0, 0.8
+
+Pair = tuple[StarSequence, ...]
+
+
+@dataclass(frozen=True)
+class Lookalikes:
+    """Two EOS, and the largest differences between their stars at the masses compared.
+
+    Attributes:
+        parameters: Of each, by the names of its family's priors.
+        mass: The masses compared, solar masses.
+        density_ratio: The second's central energy density over the first's, at each.
+        radius_gap, relative_tidal_gap, max_mass_gap: In km, in ln Lambda and in solar masses.
+        alike: Whether all three are within their tolerances.
+        problem: Why the search has not converged, so that the contrast could be greater.
+    """
+
+    eos: tuple[AbstractEOS, ...]
+    stars: Pair
+    parameters: tuple[dict[str, float], ...]
+    mass: Float[np.ndarray, " star"]
+    density_ratio: Float[np.ndarray, " star"]
+    radius_gap: float
+    relative_tidal_gap: float
+    max_mass_gap: float
+    alike: bool
+    problem: str
+
+    @property
+    def converged(self) -> bool:
+        return not self.problem
+
+
+def _loss(pair: Pair, tolerances: np.ndarray) -> tuple[Array, tuple[Array, Array, Array]]:
+    both = jax.tree.map(lambda *leaves: jnp.stack(leaves), *pair)
+    mass = _LIGHTEST + (both.max_mass.min() - _LIGHTEST) * _MASS_FRACTIONS
+    stars = both.at_mass(mass)
+    radius, tidal, heaviest, contrast = (
+        second - first
+        for first, second in (
+            stars.radius,
+            jnp.log(stars.tidal_deformability),
+            both.max_mass,
+            jnp.log(stars.central_energy_density),
+        )
+    )
+    gaps = jnp.abs(jnp.stack(jnp.broadcast_arrays(radius, tidal, heaviest)))
+    excess = jnp.maximum(gaps / tolerances[:, None] - _WALL_START, 0)
+    # Sloping walls keep the search away from the usual cuts, at which it could only stop.
+    pressure, density = (
+        jnp.diff(column) for column in (both.central_pressure, both.central_energy_density)
+    )
+    near_stable = both.stable[:, :-1] & (density > 0)
+    speed = jnp.where(near_stable, pressure / jnp.where(near_stable, density, 1), 0)
+    too_fast = jnp.maximum(speed - _FASTEST, 0) / 0.05
+    too_light = jnp.maximum(_LEAST_MAX_MASS - both.max_mass, 0) / 0.05
+    squares = sum(jnp.sum(wall**2) for wall in (excess, too_fast, too_light))
+    loss = _WALL * jnp.sqrt(1 + 2 * squares) - _REWARD * contrast.mean()
+    return loss, (mass, jnp.exp(contrast), gaps.max(axis=1))
+
+
+_loss_and_gradient = eqx.filter_jit(eqx.filter_value_and_grad(_loss, has_aux=True))
+
+
+def find_lookalikes(
+    first: charts.AnyFamily,
+    second: charts.AnyFamily,
+    *,
+    radius_tolerance: float = 0.1,
+    relative_tidal_tolerance: float = 0.05,
+    max_mass_tolerance: float = 0.05,
+    starts: int = 6,
+    max_steps: int = 2000,
+    seed: int = 0,
+    progress: Progress = silent,
+) -> Lookalikes:
+    """An EOS of each family, the second with centres as much denser as the tolerances allow.
+
+    Stars are compared from one solar mass up. An EOS with twin stars, which would give it away, is
+    left out, and the search keeps to about cs^2 < 0.95 and maximum masses over 2.
+    The tolerances are in km, in ln Lambda and in solar masses; the other arguments are
+    those of `fit_eos`. A search that has not converged, or finds no pair, is logged too.
+    """
+    given = (radius_tolerance, relative_tidal_tolerance, max_mass_tolerance)
+    if not all(isinstance(value, Real) and 0 < value < math.inf for value in given):
+        raise InputError(f"The tolerances must be positive numbers, not {given}.")
+    tolerances, both = np.array(given, float), (charts.chart_of(first), charts.chart_of(second))
+
+    def sides(point: np.ndarray) -> list[tuple[charts.AbstractChart, np.ndarray]]:
+        return list(zip(both, np.split(point, [both[0].size]), strict=True))
+
+    def objective(point: np.ndarray) -> Evaluation:
+        pair = tuple(charts.stars_at(*side) for side in sides(point))
+        rejection = ""
+        for (chart, part), stars in zip(sides(point), pair, strict=True):
+            twins = np.isfinite(np.asarray(stars.branches.end)[1])
+            rejection = rejection or chart.rejection(part, stars) or "twin stars" * int(twins)
+        (loss, _), by_stars = _loss_and_gradient(pair, tolerances)
+        penalties, by_parts = zip(*(prior_loss(*side) for side in sides(point)), strict=True)
+        if not math.isfinite(total := float(loss) + sum(map(float, penalties))):
+            return Evaluation(rejection=rejection or "no star of one solar mass")
+
+        def gradient() -> np.ndarray:
+            pulled = (
+                charts.pull_back(*s, by) for s, by in zip(sides(point), by_stars, strict=True)
+            )
+            return np.concatenate(list(pulled)) + np.concatenate(by_parts)
+
+        return Evaluation(total, gradient, rejection)
+
+    def result(point: np.ndarray, problem: str) -> Lookalikes:
+        eos = tuple(charts.eos_at(*side) for side in sides(point))
+        pair = tuple(charts.stars_at(*side) for side in sides(point))
+        parameters = tuple(charts.named(*side) for side in sides(point))
+        mass, ratio, gaps = jax.device_get(_loss_and_gradient(pair, tolerances)[0][1])
+        alike = bool(np.all(gaps <= tolerances))
+        if not alike:
+            problem = "It found no pair within the tolerances."
+        radius, tidal, heaviest = gaps.tolist()
+        return Lookalikes(
+            eos, pair, parameters, mass, ratio, radius, tidal, heaviest, alike, problem
+        )
+
+    minima = minimise(
+        objective,
+        lambda generator: np.concatenate([chart.draw(generator) for chart in both]),
+        starts=starts,
+        max_steps=max_steps,
+        seed=seed,
+        progress=progress,
+    )
+    results = [result(point, problem) for point, _, problem in minima]
+    best = next((found for found in results if found.alike), results[0])
+    if best.problem:
+        _log.warning("The search has not converged. %s", best.problem)
+    return best

@@ -1,0 +1,132 @@
+"""Fits, look-alikes and forecasts, on one type of EOS so that its derivative compiles once."""
+
+import jax
+import numpy as np
+import pytest
+
+import nsml
+from nsml.inference import charts
+from nsml.populations.families import FAMILIES
+from tests.helpers import approx
+
+FAMILY = FAMILIES["wide-polytrope"]
+TRUTH = {"n0": 0.12, "gamma1": 3.0, "n1": 0.25, "gamma2": 3.3, "n2": 0.5, "gamma3": 2.4}
+MASSES = np.linspace(1.0, 2.0, 6)
+
+
+def stars_of(parameters):
+    chart = charts.chart_of(FAMILY)
+    return charts.stars_at(chart, chart.point(parameters))
+
+
+@pytest.fixture(scope="module")
+def target():
+    sequence = stars_of(TRUTH)
+    stars = sequence.at_mass(MASSES)
+    return nsml.TargetCurve(
+        MASSES, stars.radius, stars.tidal_deformability, max_mass=sequence.max_mass
+    )
+
+
+def assert_reproduces(fit, target):
+    stars = fit.stars.at_mass(MASSES)
+    assert fit.converged, fit.problem
+    np.testing.assert_allclose(stars.radius, target.radius, atol=0.02)
+    np.testing.assert_allclose(stars.tidal_deformability, target.tidal_deformability, rtol=0.03)
+    assert fit.stars.max_mass == approx(target.max_mass, abs=0.01)
+
+
+def test_a_fit_recovers_the_eos_behind_a_curve(target):
+    fit = nsml.fit_eos("wide-polytrope", target, starts=2)
+    assert_reproduces(fit, target)
+    density = np.array([0.3, 0.5, 0.8])
+    truth = FAMILY.build(**TRUTH).at_density(density).pressure
+    np.testing.assert_allclose(fit.eos.at_density(density).pressure, truth, rtol=0.05)
+
+
+def test_a_network_is_trained_through_the_solver(target):
+    fit = nsml.fit_eos(nsml.NeuralEOS(key=jax.random.key(0)), target, starts=1)
+    assert_reproduces(fit, target)
+    assert not np.any(fit.stars.acausal)
+
+
+def test_a_fit_to_a_catalog_follows_its_radii(target):
+    catalog = nsml.Catalog(mass=MASSES, mass_error=0.03, radius=target.radius, radius_error=0.1)
+    fit = nsml.fit_eos(FAMILY, catalog, starts=2)
+    assert fit.converged, fit.problem
+    np.testing.assert_allclose(fit.stars.at_mass(MASSES).radius, target.radius, atol=0.07)
+
+
+def test_a_fit_that_has_not_converged_says_so(target, caplog):
+    fit = nsml.fit_eos(FAMILY, target, starts=1, max_steps=5)
+    assert not fit.converged
+    assert "not converged" in caplog.text
+    assert "max_steps" in fit.problem
+
+    light = nsml.TargetCurve(MASSES - 0.4, target.radius - 1, max_mass=1.7)
+    assert "maximum mass below 1.9" in nsml.fit_eos(FAMILY, light, starts=1).problem
+
+
+def test_lookalikes_differ_inside_only():
+    pair = nsml.find_lookalikes(FAMILY, FAMILY, starts=1)
+    assert pair.alike
+    masses = np.linspace(1.0, pair.mass[-1], 6)
+    first, second = (stars_of(parameters).at_mass(masses) for parameters in pair.parameters)
+    np.testing.assert_allclose(first.radius, second.radius, atol=0.1)
+    np.testing.assert_allclose(first.tidal_deformability, second.tidal_deformability, rtol=0.052)
+    assert np.max(second.central_energy_density / first.central_energy_density) > 1.03
+
+
+def test_a_forecast_equals_the_joint_fisher_matrix_from_finite_differences():
+    plan = [
+        nsml.PlannedStar(1.4, 0.05, radius_error=0.2, correlation=0.6),
+        nsml.PlannedStar(2.0, 0.04, radius_error=0.3, tidal_deformability_error=10),
+        nsml.PlannedMerger(1.2, 1.5, 0.001, 0.05, 30),
+    ]
+    noise = np.diag(np.array([0.05, 0.2, 0.04, 0.3, 10, 0.001, 0.05, 30]) ** 2)
+    noise[0, 1] = noise[1, 0] = 0.6 * 0.05 * 0.2
+
+    def outcomes(x):
+        sequence = stars_of(dict(zip(TRUTH, x, strict=False)))
+        m = np.append(x[6:], [1.4, 1.4])
+        stars = jax.device_get(sequence.at_mass(m))
+        r, tide = stars.radius, stars.tidal_deformability
+        tilde = nsml.binary_tidal_deformability(nsml.take(stars, 2), nsml.take(stars, 3))
+        merger = (m[2] * m[3]) ** 0.6 / (m[2] + m[3]) ** 0.2, m[3] / m[2], tilde
+        return np.array(
+            [m[0], r[0], m[1], r[1], tide[1], *merger, r[4], tide[4], sequence.max_mass]
+        )
+
+    point = np.array([*TRUTH.values(), 1.4, 2.0, 1.5, 1.2])
+    slopes = np.transpose([outcomes(point + d) - outcomes(point - d) for d in 1e-5 * np.eye(10)])
+    measured, derived = np.split(slopes / 2e-5, [8])
+    prior = [12 / (high - low) ** 2 for low, high, *_ in FAMILY.priors.values()]
+    fisher = measured.T @ np.linalg.solve(noise, measured) + np.diag([*prior, 0, 0, 0, 0])
+    rows = np.vstack([np.eye(10)[:6], derived])
+    expected = np.sqrt(np.diag(rows @ np.linalg.inv(fisher) @ rows.T))
+
+    found = nsml.forecast(FAMILY, TRUTH, plan)
+    names = [*TRUTH, "radius_1.4", "tidal_deformability_1.4", "max_mass"]
+    np.testing.assert_allclose([found.errors[name] for name in names], expected, rtol=1e-3)
+    assert found.prior_errors["gamma1"] == approx(2.5 / 12**0.5)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: nsml.TargetCurve([1.4, 2.0]), "needs radii"),
+        (lambda: nsml.TargetCurve([1.4, 2.0], [12.0]), "radius has the shape"),
+        (lambda: nsml.TargetCurve(1.4, 12.0, radius_error=0), "radius_error must be positive"),
+        (lambda: nsml.fit_eos("polytrope", [1.4]), "Fit to a Catalog"),
+        (lambda: nsml.fit_eos("cubic", nsml.TargetCurve(1.4, 12.0)), "no family"),
+        (lambda: nsml.fit_eos(FAMILY, nsml.TargetCurve(1.4, 12.0), starts=0), "starts must"),
+        (lambda: nsml.find_lookalikes(FAMILY, FAMILY, radius_tolerance=-1), "tolerances"),
+        (lambda: nsml.PlannedStar(1.4, 0.0), "mass_error must"),
+        (lambda: nsml.forecast(FAMILY, {"n0": 0.1}, []), "a value for each"),
+        (lambda: nsml.forecast(FAMILY, TRUTH | {"n0": 1}, []), "n0 must be"),
+        (lambda: nsml.forecast(FAMILY, TRUTH, [nsml.PlannedStar(3, 0.1)]), "no stable star"),
+    ],
+)
+def test_bad_input_is_refused(call, message):
+    with pytest.raises(nsml.InputError, match=message):
+        call()
