@@ -23,7 +23,7 @@ from .eos.tabulate import tabulate
 from .eos.tabulated import TabulatedEOS
 from .eos.three_piece import ThreePiecePolytrope
 from .errors import InputError
-from .inference.fisher import Forecast, PlannedMerger, PlannedStar, forecast
+from .inference.fisher import FisherForecast, PlannedMerger, PlannedStar, fisher_forecast
 from .inference.fitting import Fit, TargetCurve, fit_eos
 from .inference.likelihood import Likelihood
 from .inference.lookalikes import Lookalikes, find_lookalikes
@@ -64,8 +64,8 @@ __all__ = [
     "DD2Model",
     "DDBModel",
     "Family",
+    "FisherForecast",
     "Fit",
-    "Forecast",
     "Hyperons",
     "InputError",
     "Likelihood",
@@ -103,6 +103,7 @@ __all__ = [
     "evidence",
     "export",
     "find_lookalikes",
+    "fisher_forecast",
     "fit_eos",
     "forecast",
     "generate_file",

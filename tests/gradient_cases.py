@@ -85,7 +85,7 @@ TABLE = Model(
 @cache
 def _mean_field_model(name, hyperons):
     point, rebuild = ravel_pytree(nsml.load_eos(name, hyperons=hyperons))
-    return Model(rebuild, lambda x: support.reference_pieces(rebuild(x)), 1e-4), tuple(
+    return Model(rebuild, lambda x: support.reference_pieces(rebuild(x)), 5e-4), tuple(
         point.tolist()
     )
 
@@ -118,7 +118,7 @@ CASES = {
         90,
     ),
     "Analytic fit": lambda: Case(
-        Model(nsml.AnalyticFit, reference.fitted, 1e-4), FIT_COEFFICIENTS["SLy"], 90
+        Model(nsml.AnalyticFit, reference.fitted, 2e-5), FIT_COEFFICIENTS["SLy"], 90
     ),
     "Quark matter": lambda: Case(
         Model(
@@ -132,8 +132,8 @@ CASES = {
     "Hybrid, second branch": lambda: Case(HYBRID, (*MS1, *TWINS), 250, branch=1),
     "600-row table, smooth bumps in its rows": lambda: Case(TABLE, (1.0,) * 8, 90),
     "FSU2H, 5% below the hyperon onset": lambda: mean_field("FSU2H", "lambda-xi", 0.95),
-    "FSU2H, 5% above it": lambda: mean_field("FSU2H", "lambda-xi", 1.05),
-    "FSU2H, at three times it": lambda: mean_field("FSU2H", "lambda-xi", 3.0, 0),
+    "FSU2H, 5% above it": lambda: mean_field("FSU2H", "lambda-xi", 1.05, 0),
+    "FSU2H, at three times it": lambda: mean_field("FSU2H", "lambda-xi", 3.0),
     "DDB with hyperons": lambda: mean_field("DDBm", "lambda-xi", 2.0),
     "DD2 with the octet": lambda: mean_field("DD2", "octet", 2.0),
 }

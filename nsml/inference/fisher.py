@@ -109,7 +109,7 @@ def _merger_jacobian(stars: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class Forecast:
+class FisherForecast:
     """A Gaussian approximation to the posterior, over the parameters and the derived quantities.
 
     Attributes:
@@ -189,13 +189,13 @@ def _prior_precision(chart: charts.FamilyChart, point: np.ndarray) -> np.ndarray
     return np.diag(np.where(flat, 12 * np.exp(-(point**2)) / (2 * np.pi), 1)) + misfits.T @ misfits
 
 
-def forecast(
+def fisher_forecast(
     family: str | Family | Calibration,
     parameters: Mapping[str, float],
     plan: Sequence[PlannedStar | PlannedMerger],
     *,
     derived: Derived = _usual_quantities,
-) -> Forecast:
+) -> FisherForecast:
     """The errors that a plan would leave if the true EOS had these parameters.
 
     Every true mass is unknown, and is marginalised. The family's priors count, but not its cuts.
@@ -234,7 +234,7 @@ def forecast(
         [jacobian[n][0] + charts.pull_back(chart, point, jacobian[n][1]) for n in names]
     )
     rows[np.isnan([found[name] for name in names])] = np.nan
-    return Forecast(
+    return FisherForecast(
         {name: float(found[name]) for name in names},
         *(rows @ np.linalg.inv(matrix) @ rows.T for matrix in (precision, prior)),
     )

@@ -105,7 +105,7 @@ def test_a_forecast_equals_the_joint_fisher_matrix_from_finite_differences():
     rows = np.vstack([np.eye(10)[:6], derived])
     expected = np.sqrt(np.diag(rows @ np.linalg.inv(fisher) @ rows.T))
 
-    found = nsml.forecast(FAMILY, TRUTH, plan)
+    found = nsml.fisher_forecast(FAMILY, TRUTH, plan)
     names = [*TRUTH, "radius_1.4", "tidal_deformability_1.4", "max_mass"]
     np.testing.assert_allclose([found.errors[name] for name in names], expected, rtol=1e-3)
     assert found.prior_errors["gamma1"] == approx(2.5 / 12**0.5)
@@ -122,9 +122,9 @@ def test_a_forecast_equals_the_joint_fisher_matrix_from_finite_differences():
         (lambda: nsml.fit_eos(FAMILY, nsml.TargetCurve(1.4, 12.0), starts=0), "starts must"),
         (lambda: nsml.find_lookalikes(FAMILY, FAMILY, radius_tolerance=-1), "tolerances"),
         (lambda: nsml.PlannedStar(1.4, 0.0), "mass_error must"),
-        (lambda: nsml.forecast(FAMILY, {"n0": 0.1}, []), "a value for each"),
-        (lambda: nsml.forecast(FAMILY, TRUTH | {"n0": 1}, []), "n0 must be"),
-        (lambda: nsml.forecast(FAMILY, TRUTH, [nsml.PlannedStar(3, 0.1)]), "no stable star"),
+        (lambda: nsml.fisher_forecast(FAMILY, {"n0": 0.1}, []), "a value for each"),
+        (lambda: nsml.fisher_forecast(FAMILY, TRUTH | {"n0": 1}, []), "n0 must be"),
+        (lambda: nsml.fisher_forecast(FAMILY, TRUTH, [nsml.PlannedStar(3, 0.1)]), "no stable star"),
     ],
 )
 def test_bad_input_is_refused(call, message):
