@@ -12,6 +12,7 @@ from jaxtyping import Array, Float, Int
 
 from nsml.errors import InputError
 from nsml.inference.binary_terms import BinaryTerm, binary_term
+from nsml.inference.crowding import Crowding, crowding_of
 from nsml.inference.star_terms import StarTerm, numbered_terms, sampled_term
 from nsml.observations.catalog import Catalog
 from nsml.observations.mass_functions import AbstractMassFunction, mass_function_named
@@ -40,12 +41,14 @@ class Likelihood(eqx.Module):
     Attributes:
         groups: The measurements, stacked by shape and in an order that the catalog's does not
             affect.
+        crowding: Lifts the flat prior's penalty where many stars lie near the maximum mass.
         places: Where each of the catalog's `all_names` is among them.
     """
 
     groups: tuple[Term, ...]
     places: Int[np.ndarray, " measurement"]
     mass_function: AbstractMassFunction | None
+    crowding: Crowding | None
 
     @classmethod
     def of(cls, catalog: Catalog, mass_function: AbstractMassFunction | str | None = None) -> Self:
@@ -67,14 +70,22 @@ class Likelihood(eqx.Module):
         for row in order:
             groups.setdefault(keys[row][0], []).append(terms[row])
         stacked = (jax.tree.map(lambda *v: np.stack(v), *group) for group in groups.values())
-        return cls(tuple(stacked), np.argsort(order), mass_function)
+        return cls(tuple(stacked), np.argsort(order), mass_function, crowding_of(catalog))
 
     def __call__(self, curves: StableCurves) -> Float[Array, ""]:
         """The natural log; minus infinity if the EOS cannot hold one of the stars."""
-        return self.match(curves).log_likelihood.sum()
+        return self.match(curves).log_likelihood.sum() + self.relief(self.mass_function, curves)
+
+    def relief(
+        self, mass_function: AbstractMassFunction | None, curves: StableCurves
+    ) -> Float[Array, ""]:
+        """The part of the log likelihood that belongs to no single measurement."""
+        if mass_function is not None or self.crowding is None:
+            return jnp.zeros(())
+        return self.crowding(curves.max_mass.max())
 
     def match(self, curves: StableCurves) -> Match:
-        """The same for each measurement, in the order of the catalog's `all_names`."""
+        """Each measurement's own, in the order of the catalog's `all_names`."""
         logs, chi_squared = self.under([self.mass_function], curves)
         return Match(logs[self.places, 0], chi_squared[self.places])
 

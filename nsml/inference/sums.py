@@ -52,14 +52,14 @@ class Variants(eqx.Module):
 def _score(curves: StableCurves, variants: Variants) -> tuple[Array, Array]:
     likelihood = variants.likelihood
     curves = jax.tree.map(lambda leaf: leaf.astype(float), curves)
-    logs, chi_squared = likelihood.under(
-        [likelihood.mass_function, *variants.mass_functions], curves
-    )
+    mass_functions = [likelihood.mass_function, *variants.mass_functions]
+    logs, chi_squared = likelihood.under(mass_functions, curves)
+    relief = jnp.stack([likelihood.relief(one, curves) for one in mass_functions])
     excluded = logs[:, 0] == -jnp.inf
     finite = jnp.where(excluded, 0, logs[:, 0])
     without = jnp.where(excluded.sum() > excluded, -jnp.inf, finite.sum() - finite)
     return (
-        jnp.concatenate([logs.sum(axis=0), without[likelihood.places]]),
+        jnp.concatenate([logs.sum(axis=0) + relief, without[likelihood.places] + relief[0]]),
         jnp.stack([chi_squared.sum(), chi_squared.max()]),
     )
 
