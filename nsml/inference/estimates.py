@@ -95,7 +95,7 @@ def refine(
         # Powers tend to grow by a constant factor, so their log is the measure of progress.
         progress(stage, int(100 * np.log(2 * power / first_power) / np.log(4 / first_power)), 100)
         pool = np.concatenate([batch.points for batch in batches])
-        mixture = _proposal(pool, _pooled_weights(batches, power), generator)
+        mixture = fit_proposal(pool, _pooled_weights(batches, power), generator)
 
         points = mixture.sample(_BATCH, generator)
         log_prior, solved = prior.solve(points)
@@ -133,7 +133,7 @@ def refine(
 
 def _volume(prior: AbstractPrior, points: Points, generator: np.random.Generator) -> Sums:
     """The integral of a prior's density, which its cuts and constraints leave unknown."""
-    mixture = _proposal(points, np.ones(len(points)), generator)
+    mixture = fit_proposal(points, np.ones(len(points)), generator)
     fresh = mixture.sample(_BATCH, generator)
     log_weight = prior.solve(fresh).log_density - mixture.log_density(fresh)
     return Sums.mean(log_weight[:, None], _BATCH)
@@ -167,7 +167,7 @@ def _highest_power(batches: list[_Batch], least: float) -> float:
     return float(low)
 
 
-def _proposal(points: Points, weights: Weights, generator: np.random.Generator) -> Mixture:
+def fit_proposal(points: Points, weights: Weights, generator: np.random.Generator) -> Mixture:
     rows, weights = thin(weights, _MOST_FITTED)
     components = int(np.clip(effective_count(weights) / (4 * points.shape[1]), 1, _MOST_COMPONENTS))
     mixture = fit_mixture(
