@@ -39,6 +39,10 @@ class Gaussian(NamedTuple):
     mean: float
     deviation: float
 
+    def log_density(self, value: Any) -> Any:
+        """Zero at the mean."""
+        return -(((value - self.mean) / self.deviation) ** 2) / 2
+
 
 @dataclass(frozen=True)
 class Form:
@@ -150,14 +154,14 @@ _SATURATION = {
     "symmetry_energy": Gaussian(32.5, 1.8),
 }
 # Twice the band of chiral effective field theory at N3LO.
-_NEUTRON_PRESSURE = {
+NEUTRON_PRESSURE = {
     0.08: Gaussian(0.5057, 0.1943),
     0.12: Gaussian(1.2414, 0.6086),
     0.16: Gaussian(2.4857, 1.3829),
 }
 
 CALIBRATIONS = {
-    name + suffix: Calibration(name + suffix, form, priors | more, _SATURATION, _NEUTRON_PRESSURE)
+    name + suffix: Calibration(name + suffix, form, priors | more, _SATURATION, NEUTRON_PRESSURE)
     for name, (form, priors) in _FORMS_AND_PRIORS.items()
     for suffix, more in (("", {}), ("-hyperons", _HYPERON_PRIORS))
 }

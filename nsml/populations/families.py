@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Array, Bool, Float
 
 from nsml.arrays import backend
 from nsml.eos.base import AbstractEOS
@@ -40,10 +40,13 @@ class Uniform(NamedTuple):
 
 
 class Cut(NamedTuple):
-    """`fails` takes the stars (as numpy arrays) and parameters of many EOS."""
+    """`fails` takes the stars (as numpy arrays) and parameters of many EOS.
+
+    Inference is quicker if JAX can also trace it.
+    """
 
     reason: str
-    fails: Callable[[StarSequence, Parameters], Bool[np.ndarray, " eos"]]
+    fails: Callable[[StarSequence, Parameters], Bool[np.ndarray | Array, " eos"]]
 
 
 class Candidates(NamedTuple):
@@ -109,7 +112,7 @@ def _lacks_quark_cores(stars: StarSequence, parameters: Parameters) -> np.ndarra
     return ~np.any(stars.stable & has_core, axis=-1)
 
 
-_TOO_LIGHT = Cut("maximum mass below 1.9", lambda stars, _: np.less(stars.max_mass, 1.9))
+_TOO_LIGHT = Cut("maximum mass below 1.9", lambda stars, _: stars.max_mass < 1.9)
 _ACAUSAL = Cut("acausal stable star", lambda stars, _: np.any(stars.stable & stars.acausal, -1))
 
 # A stand-in for the phase-transition paper's ranges, which it takes from an earlier work.

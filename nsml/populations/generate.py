@@ -68,12 +68,7 @@ def checked_request(
     family: str | Family | Calibration, count: int | None, seed: int
 ) -> tuple[Family | Calibration, int]:
     """The family that a name stands for, and the count or its default."""
-    if not isinstance(family, Family | Calibration):
-        if family not in FAMILY_NAMES:
-            raise InputError(
-                f"There is no family {family!r}; choose from {', '.join(FAMILY_NAMES)}."
-            )
-        family = FAMILIES.get(family) or CALIBRATIONS[family]
+    family = as_family(family)
     if count is None:
         if isinstance(family, Family):
             raise InputError(f"Say how many EOS of the {family.name} family to generate.")
@@ -87,3 +82,11 @@ def check_count_and_seed(count: int, seed: int) -> None:
         raise InputError(f"The number of EOS must be a whole number from 1 up, not {count}.")
     if not isinstance(seed, int | np.integer) or not 0 <= seed < 2**63:
         raise InputError(f"The seed must be a whole number from 0 to 2^63 - 1, not {seed}.")
+
+
+def as_family(family: str | Family | Calibration) -> Family | Calibration:
+    if isinstance(family, Family | Calibration):
+        return family
+    if family not in FAMILY_NAMES:
+        raise InputError(f"There is no family {family!r}; choose from {', '.join(FAMILY_NAMES)}.")
+    return FAMILIES.get(family) or CALIBRATIONS[family]

@@ -49,7 +49,7 @@ def nuclear_matter(
     grid, index = np.unique(np.append(_RISING_DENSITIES, densities), return_inverse=True)
     saturation, pressure = map_to_host(_nuclear_matter, models, grid)
     tested, wanted = np.split(pressure[:, index], [len(_RISING_DENSITIES)], axis=1)
-    return saturation, wanted, np.all(np.diff(tested) > 0, axis=1)
+    return saturation, wanted, np.all(tested[:, 1:] > tested[:, :-1], axis=1)
 
 
 def population_of(calibration: Calibration, parameters: Mapping[str, np.ndarray]) -> Population:

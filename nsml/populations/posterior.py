@@ -6,14 +6,16 @@ keeps the prior flat in the couplings.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PyTree
 
+from nsml.arrays import backend, is_traced
 from nsml.chunks import map_in_chunks
 from nsml.eos.mean_field.stellar import StellarMatter
 from nsml.errors import InputError
@@ -69,13 +71,19 @@ def _match(values: dict[str, Array], form: Form) -> tuple[Array, Array]:
     return matched, jacobian
 
 
-def _log_gaussian(value: np.ndarray, measured: Gaussian) -> np.ndarray:
-    return -(((value - measured.mean) / measured.deviation) ** 2) / 2
+def _only_where(wanted: np.ndarray, log_density: Callable[..., Any], *rows: PyTree) -> Any:
+    """Minus infinity for the rows that are not wanted. Unless traced, those are not evaluated."""
+    if is_traced(wanted):
+        return jnp.where(wanted, log_density(*rows), -jnp.inf)
+    result = np.full(len(wanted), -np.inf)
+    if wanted.any():
+        result[wanted] = log_density(*jax.tree.map(lambda values: values[wanted], rows))
+    return result
 
 
 @dataclass(frozen=True)
 class Target:
-    """A calibration in the sampler's coordinates."""
+    """A calibration in the sampler's coordinates. Points are numpy arrays, or traced by JAX."""
 
     calibration: Calibration
 
@@ -101,45 +109,46 @@ class Target:
         matched, jacobian = jax.device_get(map_in_chunks(_match, without_hyperons(values), form))
         values |= dict(zip(form.matched, matched.T, strict=True))
         # Rounded as they will be stored, so that the stored couplings are the ones tested.
+        stored = float if is_traced(points) else np.float32
         with np.errstate(over="ignore"):
-            rounded = {
-                n: values[n].astype(np.float32).astype(float) for n in self.calibration.priors
-            }
+            rounded = {n: values[n].astype(stored).astype(float) for n in self.calibration.priors}
         return rounded, jacobian
 
     def evaluate(self, points: Points) -> Particles:
         """`log_base` is the log density of `draw`; with `score` it is the posterior's, uncut."""
-        log_base, score = np.zeros(len(points)), np.full(len(points), -np.inf)
-        inside = np.ones(len(points), bool)
+        log_base, inside = np.zeros(len(points)), np.ones(len(points), bool)
         for column, source in zip(points.T, self.coordinates.values(), strict=True):
             if isinstance(source, Gaussian):
-                log_base += _log_gaussian(column, source)
+                log_base = log_base + source.log_density(column)
             else:
-                inside &= (column > source[0]) & (column < source[1])
-        if inside.any():
-            score[inside] = self._score(points[inside])
+                inside = inside & (column > source[0]) & (column < source[1])
+        score = _only_where(inside, self._score, points)
         return Particles(points, log_base, score, np.zeros(len(points)))
 
     def _score(self, points: Points) -> np.ndarray:
-        c, score = self.calibration, np.full(len(points), -np.inf)
         parameters, jacobian = self.couplings(points)
-        inside = np.all(
-            [(parameters[n] >= p.low) & (parameters[n] <= p.high) for n, p in c.priors.items()], 0
-        )
-        models = c.nucleonic(**{name: values[inside] for name, values in parameters.items()})
+        inside = np.ones(len(points), bool)
+        for name, prior in self.calibration.priors.items():
+            inside = inside & (parameters[name] >= prior.low) & (parameters[name] <= prior.high)
+        return _only_where(inside, self._nuclear_score, points, parameters, jacobian)
+
+    def _nuclear_score(
+        self, points: Points, parameters: dict[str, np.ndarray], jacobian: np.ndarray
+    ) -> np.ndarray:
+        c, xp = self.calibration, backend(points)
+        models = c.nucleonic(**parameters)
         saturation, pressure, rises = nuclear_matter(models, list(c.neutron_pressure))
 
-        total = np.linalg.slogdet(jacobian[inside]).logabsdet
+        total = xp.linalg.slogdet(jacobian).logabsdet
         for name, measured in c.saturation.items():
             if name not in c.form.properties:
-                total += _log_gaussian(getattr(saturation, name), measured)
+                total += measured.log_density(getattr(saturation, name))
         for column, measured in zip(pressure.T, c.neutron_pressure.values(), strict=True):
-            total += _log_gaussian(column, measured)
+            total += measured.log_density(column)
         # Zero pressure can also be a maximum of the energy, or not the minimum that is found.
-        usable = np.abs(saturation.density / points[inside, 0] - 1) < 1e-4
-        usable &= np.isfinite(total) & (rises | (not c.rising_neutron_pressure))
-        score[inside] = np.where(usable, total, -np.inf)
-        return score
+        usable = abs(saturation.density / points[:, 0] - 1) < 1e-4
+        usable &= xp.isfinite(total) & (rises | (not c.rising_neutron_pressure))
+        return xp.where(usable, total, -np.inf)
 
     def log_density(self, points: Points) -> np.ndarray:
         particles = self.evaluate(points)
@@ -155,7 +164,7 @@ class Target:
         stars, end = jax.device_get((solve_batch(matter), composition["end_density"]))
         peaked = stars.mass[:, -1] < stars.max_mass - _MASS_MARGIN
         usable = peaked & (end >= self.calibration.min_end_density)
-        return matter, stars, np.where(usable, stars.max_mass, -np.inf)
+        return matter, stars, backend(points).where(usable, stars.max_mass, -np.inf)
 
     def max_mass(self, points: Points) -> np.ndarray:
         return self.solve(points)[2] if len(points) else np.zeros(0)

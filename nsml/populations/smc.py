@@ -1,21 +1,27 @@
 """Sequential Monte Carlo by tempering, for targets that are evaluated a batch at a time.
 
-The loop runs in numpy, as each step is one large call of the solver. The particles live on
-independent islands, whose spread gives the error of every estimate.
+blackjax chooses the powers and resamples. The moves run in numpy, as each is one large call of the
+solver. The particles live on independent islands, whose spread gives the error of every estimate.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Array, Float
 
 from nsml.progress import Progress, silent
 
 ISLANDS = 8
 _KEPT_SHARE = 0.4  # of the effective sample size, in one rise of the power
 _ACCEPTANCE = 0.25
+_LEAST_JUMP_ACCEPTANCE = 0.01  # below which local steps alone move the particles faster
+# Of the Student's t proposal, whose tails must outweigh the target's or particles stick there.
+_DEGREES_OF_FREEDOM = 8
 
 
 class Particles(NamedTuple):
@@ -54,41 +60,49 @@ def temper(
     count: int,
     *,
     generator: np.random.Generator,
-    final_power: float = 1.0,
     mixing: float = 0.3,
+    final_mixing: float = 0.3,
     max_sweeps: int = 20,
     progress: Progress = silent,
     stage_name: str = "Sampling",
 ) -> Tempered:
-    """Carry draws from the base density to the target at `final_power`.
+    """Carry draws from the base density to the target at power 1.
 
     Args:
         start: Draws from exp(log_base), with a finite score for some on every island.
         count: The particles on each island from the first resampling on.
         mixing, max_sweeps: Each stage moves the particles until it reaches either.
+        final_mixing: Takes the place of `mixing` in the last stage.
     """
     size = len(start.score) // ISLANDS
     particles = Particles(*(_islands(values[: size * ISLANDS]) for values in start))
     power, scale, stages = 0.0, 1.0, []
     log_evidence = np.zeros(ISLANDS)
-    while power < final_power:
-        rise = _largest_rise(particles.score, final_power - power, count)
-        power = final_power if rise == final_power - power else power + rise
-        weights, peak = _weights(particles.score, rise)
+    while power < 1:
+        rise = float(_largest_rise(particles.score, 1 - power, count))
+        power = 1.0 if rise == 1 - power else power + rise
+        peak = rise * particles.score.max(axis=1)
+        weights = np.exp(rise * particles.score - peak[:, None])
         log_evidence += peak + np.log(weights.mean(axis=1))
         particles = resample(particles, weights, count, generator)
 
-        origin, moved = particles.point, 0.0
+        origin, moved, wanted = particles.point, 0.0, final_mixing if power == 1 else mixing
         accepted: list[float] = []
-        while len(accepted) < max_sweeps and moved < mixing:
-            particles, acceptance = _sweep(evaluate, particles, power, scale, generator)
-            scale = min(scale * np.exp(2 * (acceptance - _ACCEPTANCE)), 1.5)
+        jumps = True
+        while len(accepted) < max_sweeps and moved < wanted:
+            if jumps and len(accepted) % 2:
+                proposals = independent_proposals(particles.point, generator)
+                particles, acceptance = _sweep(evaluate, particles, power, *proposals, generator)
+                jumps = acceptance > _LEAST_JUMP_ACCEPTANCE
+            else:
+                point = particles.point + differential_steps(particles.point, scale, generator)
+                particles, acceptance = _sweep(evaluate, particles, power, point, 0.0, generator)
+                scale = min(scale * np.exp(2 * (acceptance - _ACCEPTANCE)), 1.5)
             accepted.append(acceptance)
             moved = np.mean((particles.point - origin) ** 2 / (2 * origin.var(axis=(0, 1))))
         stages.append(Stage(power, len(accepted), float(np.mean(accepted)), float(moved)))
         # Powers tend to grow by a constant factor, so their log is the measure of progress.
-        first = np.log(final_power / stages[0].power) + 1
-        progress(stage_name, int(100 * (1 - np.log(final_power / power) / first)), 100)
+        progress(stage_name, int(100 * (1 - np.log(power) / (np.log(stages[0].power) - 1))), 100)
     return Tempered(particles, log_evidence, tuple(stages))
 
 
@@ -96,35 +110,31 @@ def _islands(values: np.ndarray) -> np.ndarray:
     return values.reshape(ISLANDS, -1, *values.shape[1:])
 
 
-def _weights(score: np.ndarray, rise: float) -> tuple[np.ndarray, np.ndarray]:
-    peak = rise * score.max(axis=1)
-    return np.exp(rise * score - peak[:, None]), peak
+@jax.jit
+def _largest_rise(score: Array, most: float, count: int) -> Array:
+    """Particles that are already excluded do not count as lost."""
+    from blackjax.smc import ess, solver  # slow to import
+
+    share = _KEPT_SHARE * jnp.minimum(jnp.isfinite(score).mean(), count / score.shape[1])
+    return ess.ess_solver(lambda score: score, score.ravel(), share, most, solver.dichotomy)
 
 
-def _largest_rise(score: np.ndarray, most: float, count: int) -> float:
-    """By bisection of its log. Particles that are already excluded do not count as lost."""
-    wanted = _KEPT_SHARE * np.minimum(np.isfinite(score).sum(axis=1), count).mean()
+@partial(jax.jit, static_argnums=2)
+def _ancestors(seeds: Array, weights: Array, count: int) -> Array:
+    from blackjax.smc.resampling import systematic
 
-    def keeps_enough(rise: float) -> bool:
-        weights, _ = _weights(score, rise)
-        return bool(np.mean(weights.sum(axis=1) ** 2 / np.sum(weights**2, axis=1)) >= wanted)
+    def on_island(seed: Array, weights: Array) -> Array:
+        return systematic(jax.random.key(seed), weights / weights.sum(), count)
 
-    if keeps_enough(most):
-        return most
-    low, high = most * 1e-12, most
-    for _ in range(20):
-        middle = np.sqrt(low * high)
-        low, high = (middle, high) if keeps_enough(middle) else (low, middle)
-    return float(low)
+    return jax.vmap(on_island)(seeds, weights)
 
 
 def resample(
     particles: Particles, weights: np.ndarray, count: int, generator: np.random.Generator
 ) -> Particles:
-    """Systematic resampling within each island."""
-    totals = np.cumsum(weights, axis=1)
-    marks = (np.arange(count) + generator.random((ISLANDS, 1))) / count * totals[:, -1:]
-    rows = np.array([np.searchsorted(*pair) for pair in zip(totals, marks, strict=True)])
+    """Systematic resampling within each island. Copies of one particle stay side by side."""
+    seeds = generator.integers(2**63, size=ISLANDS)
+    rows = np.asarray(_ancestors(seeds, weights.astype(float), count))
     return Particles(*(values[np.arange(ISLANDS)[:, None], rows] for values in particles))
 
 
@@ -149,18 +159,44 @@ def differential_steps(
     )
 
 
+def independent_proposals(
+    point: np.ndarray, generator: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Draws from a Student's t, and the log of its density at the old points over the new.
+
+    Each half of an island gets the fit to the other half: a fit to a particle itself would
+    favour its leaving the tails.
+    """
+    dimensions, nu = point.shape[-1], _DEGREES_OF_FREEDOM
+    proposed, log_ratio = np.empty_like(point), np.empty(point.shape[:2])
+    middle = point.shape[1] // 2
+    halves = slice(None, middle), slice(middle, None)
+    for own, other in (halves, halves[::-1]):
+        mean = point[:, other].mean(axis=1, keepdims=True)
+        centred = point[:, other] - mean
+        covariance = centred.mT @ centred / centred.shape[1]
+        root = np.linalg.cholesky(covariance + 1e-4 * np.diag(point.var(axis=(0, 1))))
+        old = (point[:, own] - mean) @ np.linalg.inv(root).mT
+        new = generator.normal(size=old.shape)
+        new /= np.sqrt(generator.chisquare(nu, (ISLANDS, old.shape[1], 1)) / nu)
+        proposed[:, own] = mean + new @ root.mT
+        ratio = (nu + np.sum(new**2, axis=-1)) / (nu + np.sum(old**2, axis=-1))
+        log_ratio[:, own] = (nu + dimensions) / 2 * np.log(ratio)
+    return proposed, log_ratio
+
+
 def _sweep(
     evaluate: Evaluate,
     particles: Particles,
     power: float,
-    scale: float,
+    point: np.ndarray,
+    log_ratio: np.ndarray | float,
     generator: np.random.Generator,
 ) -> tuple[Particles, float]:
-    """One Metropolis step for each particle."""
-    point = particles.point + differential_steps(particles.point, scale, generator)
+    """One Metropolis-Hastings step for each particle."""
     proposed = Particles(*map(_islands, evaluate(point.reshape(-1, point.shape[-1]))))
     gain = proposed.log_base - particles.log_base + power * (proposed.score - particles.score)
-    return merge(particles, proposed, gain > -generator.exponential(size=gain.shape))
+    return merge(particles, proposed, gain + log_ratio > -generator.exponential(size=gain.shape))
 
 
 def merge(particles: Particles, proposed: Particles, accept: np.ndarray) -> tuple[Particles, float]:

@@ -11,7 +11,13 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from nsml.populations.smc import ISLANDS, Particles, differential_steps, merge, resample
+from nsml.populations.smc import (
+    Particles,
+    differential_steps,
+    independent_proposals,
+    merge,
+    resample,
+)
 from nsml.progress import Progress, silent
 
 # From points to one number each; minus infinity excludes a point.
@@ -23,8 +29,6 @@ _KEPT_SHARE = 0.35
 # Correlations can fade before the tail has filled, which the next stage is drawn from.
 _FEWEST_SWEEPS = 12
 _MOST_SWEEPS, _MOST_STAGES = 200, 16
-# Of the Student's t proposal, whose tails must outweigh the target's or particles stick there.
-_DEGREES_OF_FREEDOM = 8
 
 
 class Level(NamedTuple):
@@ -74,7 +78,7 @@ def raise_threshold(
         accepted: list[float] = []
         while len(accepted) < (_MOST_SWEEPS if mixing < wanted else _FEWEST_SWEEPS):
             # Independent proposals mix fastest; local ones free the particles that those miss.
-            propose = _local if len(accepted) % 4 == 3 else _independent
+            propose = _local if len(accepted) % 4 == 3 else independent_proposals
             particles, acceptance = _sweep(
                 log_density,
                 measure,
@@ -104,32 +108,6 @@ def _largest_correlation(*pair: Particles) -> float:
 
 def _local(point: np.ndarray, generator: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     return point + differential_steps(point, 1.0, generator), np.zeros(point.shape[:2])
-
-
-def _independent(
-    point: np.ndarray, generator: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    """Draws from a Student's t, and the log of its density at the old points over the new.
-
-    Each half of an island gets the fit to the other half: a fit to a particle itself would
-    favour its leaving the tails.
-    """
-    dimensions, nu = point.shape[-1], _DEGREES_OF_FREEDOM
-    proposed, log_ratio = np.empty_like(point), np.empty(point.shape[:2])
-    middle = point.shape[1] // 2
-    halves = slice(None, middle), slice(middle, None)
-    for own, other in (halves, halves[::-1]):
-        mean = point[:, other].mean(axis=1, keepdims=True)
-        centred = point[:, other] - mean
-        covariance = centred.mT @ centred / centred.shape[1]
-        root = np.linalg.cholesky(covariance + 1e-4 * np.diag(point.var(axis=(0, 1))))
-        old = (point[:, own] - mean) @ np.linalg.inv(root).mT
-        new = generator.normal(size=old.shape)
-        new /= np.sqrt(generator.chisquare(nu, (ISLANDS, old.shape[1], 1)) / nu)
-        proposed[:, own] = mean + new @ root.mT
-        ratio = (nu + np.sum(new**2, axis=-1)) / (nu + np.sum(old**2, axis=-1))
-        log_ratio[:, own] = (nu + dimensions) / 2 * np.log(ratio)
-    return proposed, log_ratio
 
 
 def _sweep(
