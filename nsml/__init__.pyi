@@ -27,10 +27,12 @@ from .inference.fisher import FisherForecast, PlannedMerger, PlannedStar, fisher
 from .inference.fitting import Fit, TargetCurve, fit_eos
 from .inference.likelihood import Likelihood
 from .inference.lookalikes import Lookalikes, find_lookalikes
+from .inference.sampling import Inference
 from .inference.sensitivity import Sensitivity, sensitivity
 from .io.catalogs import read_catalog
 from .io.convert import export
 from .io.generation import consolidate_population, generate_file
+from .io.inferences import save_inference
 from .io.load import load_eos
 from .io.population_file import PopulationFile
 from .io.populations import import_population, load_population, save_population
@@ -45,6 +47,7 @@ from .populations.calibration import Calibration, calibration
 from .populations.families import Cut, Family, Uniform
 from .populations.generate import generate_population
 from .populations.population import Population
+from .posteriors import infer, log_posterior
 from .status import Status
 from .structure.batch import solve_batch
 from .structure.sequence import StarSequence
@@ -67,6 +70,7 @@ __all__ = [
     "FisherForecast",
     "Fit",
     "Hyperons",
+    "Inference",
     "InputError",
     "Likelihood",
     "Lookalikes",
@@ -109,12 +113,15 @@ __all__ = [
     "generate_file",
     "generate_population",
     "import_population",
+    "infer",
     "load_eos",
     "load_population",
     "load_survey_model",
+    "log_posterior",
     "read_catalog",
     "read_samples",
     "saturation_properties",
+    "save_inference",
     "save_population",
     "save_survey_model",
     "sensitivity",

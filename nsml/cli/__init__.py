@@ -21,6 +21,7 @@ _COMMANDS = {
     "consolidate": ("generate.consolidate", "Make a population of shards self-contained."),
     "export": ("export.export", "Write an EOS, its stars or a population for other programs."),
     "detect": ("detect.detect", "Whether measured stars hold hyperons or a phase transition."),
+    "infer": ("infer.infer", "The posterior over the EOS of a family, from measured stars."),
     "mock": ("mock.mock", "Draw mock catalogs from each EOS of a population."),
     "train": ("train.train", "Train a classifier or an anomaly-detecting flow."),
     "evaluate": ("evaluate.evaluate", "Test a trained network on mock catalogs."),

@@ -1,0 +1,70 @@
+"""Whether independent chains have found the same posterior, and how many samples they are worth."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Self
+
+import jax
+import numpy as np
+from blackjax import diagnostics
+from jaxtyping import Array, Float
+
+MOST_R_HAT = 1.01
+_MOST_DIVERGENT_SHARE = 0.01
+
+
+@jax.jit
+def _measures(values: Float[Array, "chain draw quantity"]) -> tuple[Array, Array, Array]:
+    return diagnostics.rhat(values), diagnostics.ess_bulk(values), diagnostics.ess_tail(values)
+
+
+@dataclass(frozen=True)
+class Convergence:
+    """The rank-normalised, split diagnostics of Vehtari et al. (2021), by quantity.
+
+    A quantity that some samples lack, or that does not vary, has none.
+
+    Attributes:
+        divergences: How many NUTS trajectories ended with a runaway error in energy.
+        mixed: Whether R-hat and the effective samples pass, so that more draws would not help.
+        problems: Each test that failed, in words.
+    """
+
+    r_hat: dict[str, float]
+    ess_bulk: dict[str, float]
+    ess_tail: dict[str, float]
+    divergences: int
+    mixed: bool
+    problems: tuple[str, ...]
+
+    @property
+    def effective_samples(self) -> float:
+        """The fewest of any quantity, in its bulk or in its tails."""
+        return min([*self.ess_bulk.values(), *self.ess_tail.values()], default=0.0)
+
+    @classmethod
+    def of(
+        cls, samples: Mapping[str, Float[np.ndarray, "chain draw"]], wanted: int, divergences: int
+    ) -> Self:
+        """`wanted` is the number of effective samples that was asked for."""
+        names = [name for name, values in samples.items() if np.ptp(values) > 0]
+        if not names:
+            return cls({}, {}, {}, divergences, False, ("the chains never moved",))
+        values = np.stack([samples[name] for name in names], axis=-1)
+        r_hat, bulk, tail = (
+            dict(zip(names, np.nan_to_num(np.ravel(measure), nan=failed).tolist(), strict=True))
+            for measure, failed in zip(_measures(values), (np.inf, 0, 0), strict=True)
+        )
+        worst = max(names, key=r_hat.__getitem__)
+        fewest, scarcest = min((min(bulk[name], tail[name]), name) for name in names)
+        draws = values[..., 0].size
+        checks = {
+            f"R-hat of {worst} is {r_hat[worst]:.3f}, not under {MOST_R_HAT}": (
+                r_hat[worst] < MOST_R_HAT
+            ),
+            f"{scarcest} has {int(fewest)} effective samples, not {wanted}": fewest >= wanted,
+        }
+        problems = [problem for problem, passed in checks.items() if not passed]
+        if divergences > _MOST_DIVERGENT_SHARE * draws:
+            problems.append(f"{divergences} of {draws} trajectories diverged")
+        return cls(r_hat, bulk, tail, divergences, all(checks.values()), tuple(problems))
