@@ -1,57 +1,59 @@
-"""Whole commands, with an empty and with a filled cache: python -m benchmarks.commands"""
+"""Whole commands, with an empty and with a filled cache: python -m benchmarks.commands [WORD]"""
 
-import shutil
+import sys
 import tempfile
 from pathlib import Path
 
-import numpy as np
-
 import nsml
 from benchmarks import common
-from nsml.io.export import write_csv, write_table_csv
+from nsml.io.export import write_table_csv
 
-# The second command of each pair finds the cache that the first has left.
-PAIRS = [
-    ("solve APR4", "solve H4"),
-    ("solve rows-100.csv", "solve rows-60000.csv"),
-    ("generate polytrope -n 1000 -o a.h5", "generate polytrope -n 300000 -o b.h5"),
-    ("detect", "detect"),
-    ("detect stars-30.csv", "detect stars-30.csv"),
-    ("detect stars-200.csv", "detect stars-200.csv"),
+# Each group starts with an empty cache, and its later commands find what the earlier have left.
+GROUPS = [
+    ["--help", "list"],
+    ["solve APR4", "solve H4", "solve rows-100.csv", "solve rows-10000.csv"],
+    [
+        "generate polytrope -n 1000 -o a.h5",
+        "generate polytrope -n 100000 -o b.h5",
+        "export b.h5 -o b.csv --format stars",
+        "mock a.h5 --stars 10 -o small.h5",
+        "mock b.h5 --stars 10 --per-eos 4 -o large.h5",
+        "train small.h5 --epochs 20 -o flow.h5",
+        "mock EOS4 --stars 10 --per-eos 2000 -o eos4.h5",
+        "evaluate flow.h5 large.h5 eos4.h5",
+    ],
+    [
+        "detect",
+        "detect",
+        "detect samples.csv",
+        *(f"detect stars-{stars}.csv" for stars in (3, 30, 30, 125, 500)),
+        "forecast hyperons",
+    ],
 ]
 
 
 def write_inputs(folder):
-    for rows in (100, 60_000):
+    for rows in (100, 10_000):
         pressure = common.table_pressures(rows)
         energy_density = nsml.load_eos("MPA1").at_pressure(pressure).energy_density
         write_table_csv(folder / f"rows-{rows}.csv", pressure, energy_density)
-    generator, sequence = np.random.default_rng(0), nsml.solve_sequence(nsml.load_eos("EOS4"))
-    for stars in (30, 200):
-        mass = generator.uniform(1.1, 2.1, stars)
-        columns = {
-            "name": [f"star {number}" for number in range(stars)],
-            "mass": generator.normal(mass, 0.05),
-            "mass_error": np.full(stars, 0.05),
-            "radius": generator.normal(sequence.at_mass(mass).radius, 0.5),
-            "radius_error": np.full(stars, 0.5),
-        }
-        write_csv(folder / f"stars-{stars}.csv", columns)
+    for stars in (3, 30, 125, 500):
+        common.write_catalog(folder / f"stars-{stars}.csv", "BSk22", stars)
+    common.write_samples(folder / "star.txt", 200_000)
+    (folder / "samples.csv").write_text("name,samples\nstar,star.txt\n")
 
 
-print(common.describe_machine())
-print("| With an empty cache | s | Then | s | Peak GB |\n|---|---|---|---|---|")
-with tempfile.TemporaryDirectory() as inputs:
-    write_inputs(Path(inputs))
-    for pair in PAIRS:
-        with tempfile.TemporaryDirectory() as folder:
-            shutil.copytree(inputs, folder, dirs_exist_ok=True)
-            (cold, first), (warm, second) = (common.run_command(folder, *c.split()) for c in pair)
-        cells = (
-            f"`{pair[0]}`",
-            f"{cold:.1f}",
-            f"`{pair[1]}`",
-            f"{warm:.1f}",
-            f"{max(first, second):.1f}",
-        )
-        print("|", " | ".join(cells), "|", flush=True)
+def rows(word):
+    for group in GROUPS:
+        if word in " ".join(group):
+            with tempfile.TemporaryDirectory() as folder:
+                write_inputs(Path(folder))
+                for number, command in enumerate(group):
+                    seconds, peak = common.run_command(folder, *command.split())
+                    cache = "" if number else "empty"
+                    yield f"`nsml {command}`", cache, f"{seconds:.1f}", f"{peak:.1f}"
+
+
+if __name__ == "__main__":
+    print(common.describe_machine(), "\n")
+    common.print_markdown(("Command", "Cache", "s", "Peak GB"), rows("".join(sys.argv[1:])))

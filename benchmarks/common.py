@@ -97,3 +97,29 @@ def lal_job(count=20):
 def lal_seconds_per_eos():
     job, count = lal_job()
     return best_time(job, repeats=3) / count
+
+
+def write_catalog(path, eos, stars):
+    """Mock stars from 1.1 to 2.1 solar masses, with errors of 0.05 and 0.5 km."""
+    import nsml
+    from nsml.io.export import write_csv
+
+    generator = np.random.default_rng(stars)
+    mass = generator.uniform(1.1, 2.1, stars)
+    radius = nsml.solve_sequence(nsml.load_eos(eos)).at_mass(mass).radius
+    columns = {
+        "name": [f"star {number}" for number in range(stars)],
+        "mass": generator.normal(mass, 0.05),
+        "mass_error": np.full(stars, 0.05),
+        "radius": generator.normal(radius, 0.5),
+        "radius_error": np.full(stars, 0.5),
+    }
+    write_csv(path, columns)
+    return path
+
+
+def write_samples(path, count):
+    """Of one star, with a skewed radius that is correlated with the mass."""
+    mass, other = np.random.default_rng(0).normal([1.4, 0], [0.1, 0.3], (count, 2)).T
+    np.savetxt(path, np.column_stack([mass, 9 + 3 * np.exp(other + mass - 1.4)]))
+    return path
