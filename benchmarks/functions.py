@@ -1,7 +1,7 @@
 """The public functions, cold and warm, small and large: python -m benchmarks.functions [WORD]
 
-Each row runs in a new process. Cold is its first call, with nothing compiled or cached, and warm its
-second. The large input follows the small one, so its first call shows any new compilation.
+Each row runs in a new process. Cold is its first call, with nothing compiled or cached, and warm
+its second. The large input follows the small one, so its first call shows any new compilation.
 """
 
 import os

@@ -16,6 +16,7 @@ from jaxtyping import Array, Float
 from nsml.chunks import map_to_host
 from nsml.detection.survey_mocks import Side
 from nsml.errors import InputError
+from nsml.inference.crowding import crowding
 from nsml.observations.batch import QUANTITIES, CatalogBatch
 from nsml.observations.mass_functions import AbstractMassFunction
 from nsml.progress import Progress, silent
@@ -25,6 +26,7 @@ _REACH, _CELLS = 4.0, 16  # error bars on either side of a measured mass, and th
 _LEAST_MASS_ERROR = 1e-4  # solar masses; a smaller one counts as this, and needs one step
 _LIGHTEST = 0.1  # solar masses
 _GRID = 384  # masses at which the curves are tabulated
+_MAXIMA = np.linspace(1.0, 4.0, 1024)  # maximum masses at which the crowding is tabulated
 _EOS_AT_ONCE = 512
 _LEAST_LIKELIHOOD = 1e-35  # float32 holds no less
 
@@ -69,6 +71,7 @@ def sums(
     *,
     mass_function: AbstractMassFunction | None = None,
     heaviest: float = np.inf,
+    crowded: bool = False,
     rounding: float = 0.0,
     progress: Progress = silent,
 ) -> list[Sum]:
@@ -77,6 +80,7 @@ def sums(
     Args:
         mass_function: That of the stars, cut at each EOS's maximum or at `heaviest` solar masses.
             Without one the prior on a mass is flat, and the same for every EOS.
+        crowded: Cap the flat prior's penalty for stars near the maximum mass, as `detect` does.
         rounding: Round each value to this share of its error, so that stars with equal errors
             repeat. A half makes the errors 1% larger.
     """
@@ -84,6 +88,7 @@ def sums(
     groups, grid = _groups(stars, mass_function, heaviest)
     counts = counts[:, np.concatenate([group.rows for group in groups])]
     sizes = counts.sum(axis=1)
+    relief = _reliefs(catalogs) if crowded and mass_function is None else None
 
     def moments(curves: StableCurves, count: int) -> np.ndarray:
         """The logs of the sums of the likelihood and of its square over the first `count` EOS."""
@@ -97,6 +102,9 @@ def sums(
             total = _normalisation(mass_function, curves, heaviest)
             total = np.where(np.asarray(total) > 0, total, 1).astype(np.float32)
             log_likelihood -= np.outer(sizes, np.log(total[:count]))
+        if relief is not None:
+            ends = np.max(np.asarray(curves.max_mass)[:count], axis=1)
+            log_likelihood += relief[:, np.searchsorted(_MAXIMA[:-1], ends)]
         peak = log_likelihood.max(axis=1, keepdims=True)
         # The floor keeps the squares clear of subnormal numbers, which are slow.
         weight = np.exp(np.maximum(log_likelihood - peak, -40))
@@ -114,6 +122,17 @@ def sums(
                 progress("Summing over the EOS", done, total)
         results.append(Sum(logs[0], np.exp(2 * logs[0] - logs[1])))
     return results
+
+
+def _reliefs(catalogs: CatalogBatch) -> Float[np.ndarray, "catalog maximum"]:
+    catalogs = jax.device_get(catalogs)
+    tables = np.stack([*catalogs.measured("mass"), catalogs.correlation], axis=-1).astype(float)
+    reliefs = np.zeros((len(tables), len(_MAXIMA)), np.float32)
+    for relief, table, is_star in zip(reliefs, tables, catalogs.is_star, strict=True):
+        table[:, 1:3] = np.maximum(table[:, 1:3], _LEAST_MASS_ERROR)
+        if found := crowding(table[is_star]):
+            relief[:] = np.interp(_MAXIMA, *found)
+    return reliefs
 
 
 def _distinct_stars(catalogs: CatalogBatch, rounding: float) -> tuple[CatalogBatch, Any]:

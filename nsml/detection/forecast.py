@@ -83,7 +83,12 @@ def exact_judge(
 
     def judge(catalogs: CatalogBatch) -> list[Decisive]:
         found = ceiling(
-            catalogs, *sides, mass_function=mass_function, rounding=_ROUNDING, progress=progress
+            catalogs,
+            *sides,
+            mass_function=mass_function,
+            crowded=True,
+            rounding=_ROUNDING,
+            progress=progress,
         )
         sums, verdicts = (found.absent, found.present), []
         for own, rival in ((0, 1), (1, 0)):

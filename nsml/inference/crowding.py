@@ -15,7 +15,7 @@ from scipy.special import log_ndtr
 
 from nsml.observations.catalog import Catalog
 
-_POINTS, _ITERATIONS = 64, 300
+_POINTS, _ITERATIONS = 64, 150
 # The flat prior stays as it is for two stars on the edge, which each halve the likelihood.
 _LEAST_ALLOWANCE = np.log(4)
 _REACH = 4.0  # error bars
@@ -34,14 +34,22 @@ class Crowding(NamedTuple):
 def crowding_of(catalog: Catalog) -> Crowding | None:
     """From the masses of the single stars; None if there are too few to crowd."""
     stars = catalog.summarised()
-    if stars is None or len(stars) < 3:
+    if stars is None:
         return None
-    table = np.column_stack([stars.intervals("mass"), stars.correlation])
-    mass, below, above, correlation = table[np.lexsort(table.T)].T[..., None]
+    return crowding(np.column_stack([stars.intervals("mass"), stars.correlation]))
+
+
+def crowding(stars: Float[np.ndarray, "star 4"]) -> Crowding | None:
+    """From each star's mass, its errors below and above, and its correlation."""
+    if len(stars) < 3:
+        return None
+    mass, below, above, _ = stars.T
     # From a maximum that some star rules out, to one that holds them all. The points crowd low.
     lowest, highest = np.max(mass - 1.5 * _REACH * below), np.max(mass + _REACH * above)
     limits = lowest + (highest - lowest) * np.linspace(0, 1, _POINTS) ** 1.5
-    masses = np.append(np.linspace(min(mass.min(), lowest), lowest, _POINTS, False), limits)
+    near = stars[mass + _REACH * above > lowest]
+    mass, below, above, correlation = near[np.lexsort(near.T)].T[..., None]
+    masses = np.append(np.linspace(min(mass.min(), lowest), lowest, _POINTS // 4, False), limits)
 
     def deviation(values: np.ndarray) -> np.ndarray:
         return (values - mass) / np.where(values > mass, above, below)
