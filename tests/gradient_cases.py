@@ -19,6 +19,8 @@ from tests.helpers import MS1, SLY, TWINS, both, observables
 QUANTITIES = ("M", "R", "Lambda", "R at fixed M", "Lambda at fixed M", "Mmax")
 # A derivative under this share of the largest of its quantity is compared with that share.
 SMALL = 0.1
+# The couplings that some sets leave at zero are of this size in the others.
+SIZE_OF_ZERO = 0.02
 
 
 @dataclass(frozen=True)
@@ -43,13 +45,14 @@ class Case:
     pressure: float
     branch: int = 0
     mixtures: int = 0
+    resolution: int = 1
 
     @property
     def directions(self):
         """Rows of changes in the parameters, each in proportion to its size."""
         count, generator = len(self.point), np.random.default_rng(0)
         mixed = generator.normal(size=(self.mixtures, count)) / count**0.5
-        sizes = np.where(np.array(self.point) == 0, 1, np.abs(self.point))
+        sizes = np.where(np.array(self.point) == 0, SIZE_OF_ZERO, np.abs(self.point))
         return (mixed if self.mixtures else np.eye(count)) * sizes
 
 
@@ -85,16 +88,16 @@ TABLE = Model(
 @cache
 def _mean_field_model(name, hyperons):
     point, rebuild = ravel_pytree(nsml.load_eos(name, hyperons=hyperons))
-    return Model(rebuild, lambda x: support.reference_pieces(rebuild(x)), 5e-4), tuple(
+    return Model(rebuild, lambda x: support.reference_pieces(rebuild(x)), 2e-3), tuple(
         point.tolist()
     )
 
 
-def mean_field(name, hyperons, past_onset, mixtures=3):
+def mean_field(name, hyperons, past_onset, mixtures=3, resolution=1):
     """The star whose central pressure is `past_onset` times that at which hyperons appear."""
     model, point = _mean_field_model(name, hyperons)
     onset = support.solve([model.eos(np.array(point))]).hyperon_pressure[0]
-    return Case(model, point, float(onset) * past_onset, mixtures=mixtures)
+    return Case(model, point, float(onset) * past_onset, mixtures=mixtures, resolution=resolution)
 
 
 CASES = {
@@ -131,9 +134,11 @@ CASES = {
     "Hybrid, across a jump": lambda: Case(HYBRID, (*SLY, 60, 120, 0.9), 150),
     "Hybrid, second branch": lambda: Case(HYBRID, (*MS1, *TWINS), 250, branch=1),
     "600-row table, smooth bumps in its rows": lambda: Case(TABLE, (1.0,) * 8, 90),
-    "FSU2H, 5% below the hyperon onset": lambda: mean_field("FSU2H", "lambda-xi", 0.95),
-    "FSU2H, 5% above it": lambda: mean_field("FSU2H", "lambda-xi", 1.05, 0),
+    "GM1, 5% below the hyperon onset": lambda: mean_field("GM1", "lambda-xi", 0.95),
+    "GM1, 5% above it": lambda: mean_field("GM1", "lambda-xi", 1.05, 0),
+    "GM1, at three times it": lambda: mean_field("GM1", "lambda-xi", 3.0),
     "FSU2H, at three times it": lambda: mean_field("FSU2H", "lambda-xi", 3.0),
+    "The same at resolution 4": lambda: mean_field("FSU2H", "lambda-xi", 3.0, resolution=4),
     "DDB with hyperons": lambda: mean_field("DDBm", "lambda-xi", 2.0),
     "DD2 with the octet": lambda: mean_field("DD2", "octet", 2.0),
 }
@@ -155,7 +160,7 @@ def expected(case):
     point, top = np.array(case.point, float), _heaviest(case.model, case.point)
 
     def logs(pieces, pressure):
-        return np.log(observables(reference.solve(pieces, pressure)))
+        return np.log(observables(reference.solve(pieces, pressure, 1e-12)))
 
     def both_stars(x):
         pieces = case.model.pieces(x)
@@ -187,10 +192,10 @@ def _jacobian(model, mode, resolution):
     return support.quick_jit(mode(logs))
 
 
-def errors(case, mode=jax.jacrev, resolution=1):
+def errors(case, mode=jax.jacrev):
     """The relative error of nsml's derivative of each quantity by each parameter."""
     mass, exact = expected(case)
-    jacobian = _jacobian(case.model, mode, resolution)
+    jacobian = _jacobian(case.model, mode, case.resolution)
     found = jacobian(np.array(case.point, float), float(case.pressure), mass, case.branch)
     size = np.maximum(np.abs(exact), SMALL * np.abs(exact).max(axis=1, keepdims=True))
     return np.abs(np.asarray(found) @ case.directions.T - exact) / size
