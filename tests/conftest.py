@@ -10,6 +10,10 @@ from nsml.cli import main
 
 
 def pytest_configure(config):
+    # Compiling is most of the suite's time, and the older emitters halve it. Later versions of XLA
+    # refuse the flag. The examples run with the code that users get.
+    if jax.__version__.startswith("0.10.") and config.option.markexpr != "examples":
+        os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
     # Through the environment too, for the tests that start a process.
     compiled = os.environ.setdefault(
         "JAX_COMPILATION_CACHE_DIR", str(config.rootpath / ".jax_cache")

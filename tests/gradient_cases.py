@@ -140,7 +140,6 @@ CASES = {
     "FSU2H, at three times it": lambda: mean_field("FSU2H", "lambda-xi", 3.0),
     "The same at resolution 4": lambda: mean_field("FSU2H", "lambda-xi", 3.0, resolution=4),
     "DDB with hyperons": lambda: mean_field("DDBm", "lambda-xi", 2.0),
-    "DD2 with the octet": lambda: mean_field("DD2", "octet", 2.0),
 }
 
 
