@@ -11,19 +11,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
-from jax.scipy.special import ndtr
 from jaxtyping import Array, Float
-from scipy.special import ndtri
 
 from nsml.arrays import floats
 from nsml.eos.base import AbstractEOS
 from nsml.eos.mean_field import neutron_matter_pressure, saturation_properties
 from nsml.eos.neural import NeuralEOS
 from nsml.errors import InputError
-from nsml.populations.calibration import Calibration, Gaussian, without_hyperons
-from nsml.populations.families import Family, Uniform
+from nsml.populations.calibration import Calibration, without_hyperons
+from nsml.populations.coordinates import points_of, sources_of, values_at
+from nsml.populations.families import Family
 from nsml.populations.generate import checked_request
-from nsml.populations.posterior import Target
 from nsml.status import Status
 from nsml.structure.sequence import StarSequence
 from nsml.structure.solve import solve_sequence
@@ -70,25 +68,15 @@ class FamilyChart(AbstractChart):
     family: Any = field(hash=False)
 
     @property
-    def sources(self) -> Mapping[str, Uniform | Gaussian]:
-        return self.family.priors
-
-    @property
     def size(self) -> int:
-        return len(self.sources)
+        return len(sources_of(self.family))
 
     @property
     def names(self) -> tuple[str, ...]:
         return tuple(self.family.priors)
 
     def parameters(self, point: Point) -> dict[str, Any]:
-        pairs = zip(self.sources.items(), point, ndtr(point), strict=True)
-        return {
-            name: source.mean + source.deviation * x
-            if isinstance(source, Gaussian)
-            else source.quantile(fraction)
-            for (name, source), x, fraction in pairs
-        }
+        return values_at(self.family, point)
 
     def eos(self, point: Point) -> AbstractEOS:
         return self.family.build(**self.parameters(point))
@@ -101,15 +89,7 @@ class FamilyChart(AbstractChart):
         for name, (low, high, *_) in self.family.priors.items():
             if values[name].ndim or not low < values[name] < high:
                 raise InputError(f"{name} must be a number between {low:g} and {high:g}.")
-        values |= self._derived(values)
-        return np.array(
-            [
-                (values[name] - source.mean) / source.deviation
-                if isinstance(source, Gaussian)
-                else ndtri(source.fraction(values[name]))
-                for name, source in self.sources.items()
-            ]
-        )
+        return points_of(self.family, values | self._derived(values))
 
     def _derived(self, parameters: dict[str, Any]) -> dict[str, Any]:
         return {}
@@ -124,13 +104,6 @@ class FamilyChart(AbstractChart):
 @dataclass(frozen=True)
 class CalibrationChart(FamilyChart):
     """Saturation properties stand for the couplings that they fix, which lie on a thin ridge."""
-
-    @property
-    def sources(self) -> Mapping[str, Uniform | Gaussian]:
-        return {
-            name: source if isinstance(source, Gaussian) else Uniform(*source)
-            for name, source in Target(self.family).coordinates.items()
-        }
 
     def parameters(self, point: Point) -> dict[str, Any]:
         values, form = super().parameters(point), self.family.form

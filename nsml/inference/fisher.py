@@ -18,6 +18,7 @@ from nsml.eos.base import AbstractEOS
 from nsml.errors import InputError
 from nsml.inference import charts
 from nsml.populations.calibration import Calibration, Gaussian
+from nsml.populations.coordinates import sources_of
 from nsml.populations.families import Family
 from nsml.status import Status
 from nsml.structure.branches import MAX_BRANCHES
@@ -184,7 +185,7 @@ def _slopes(
 
 def _prior_precision(chart: charts.FamilyChart, point: np.ndarray) -> np.ndarray:
     """A flat prior counts as the Gaussian of the same variance."""
-    flat = [not isinstance(source, Gaussian) for source in chart.sources.values()]
+    flat = [not isinstance(source, Gaussian) for source in sources_of(chart.family).values()]
     misfits = np.asarray(jax.jit(jax.jacfwd(chart.misfits))(point))
     return np.diag(np.where(flat, 12 * np.exp(-(point**2)) / (2 * np.pi), 1)) + misfits.T @ misfits
 

@@ -8,14 +8,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
-from scipy.special import ndtr, ndtri
 
-from nsml.arrays import is_traced, take
+from nsml.arrays import backend, take
 from nsml.chunks import map_in_chunks
 from nsml.eos.base import AbstractEOS
 from nsml.errors import InputError
 from nsml.mixtures import Points
-from nsml.populations.calibration import NEUTRON_PRESSURE, Calibration, Gaussian
+from nsml.populations.calibration import NEUTRON_PRESSURE, Calibration
+from nsml.populations.coordinates import points_of, sources_of, values_at
 from nsml.populations.families import Cut, Family, Parameters, Uniform
 from nsml.populations.generate import generate_population
 from nsml.populations.microscopic import solve_matter
@@ -69,10 +69,6 @@ class AbstractSpace(ABC):
         """The same log density at one traced point, and its stars."""
 
 
-def _fractions(points: Any) -> Any:
-    return jax.scipy.special.ndtr(points) if is_traced(points) else ndtr(points)
-
-
 def _log_band(eos: AbstractEOS) -> Array:
     """The chiral-EFT band. Inside a density jump, the pressure is that of its edges."""
     matter = eos.barotrope().at_density(jnp.array(list(NEUTRON_PRESSURE)))
@@ -92,8 +88,7 @@ class FamilySpace(AbstractSpace):
         return tuple(self.family.priors)
 
     def parameters(self, points: Points) -> Parameters:
-        pairs = zip(self.family.priors.items(), _fractions(points).T, strict=True)
-        return {name: prior.quantile(fraction) for (name, prior), fraction in pairs}
+        return values_at(self.family, points)
 
     def matter(self, points: Points) -> AbstractEOS:
         return self.family.build(**self.parameters(points))
@@ -176,14 +171,7 @@ class CalibrationSpace(AbstractSpace):
 
     def draw(self, count: int, seed: int, progress: Progress) -> Points:
         population = generate_population(self.family, count, seed=seed, progress=progress)
-        values = population.properties | population.parameters
-        columns = [
-            (values[name] - source.mean) / source.deviation
-            if isinstance(source, Gaussian)
-            else ndtri(np.clip(Uniform(*source).fraction(values[name]), 1e-9, 1 - 1e-9))
-            for name, source in Target(self.family).coordinates.items()
-        ]
-        return np.stack(columns, axis=1)
+        return points_of(self.family, population.properties | population.parameters)
 
     def solve(self, points: Points) -> Solved:
         values, log_stretch = self._values(points)
@@ -198,9 +186,6 @@ class CalibrationSpace(AbstractSpace):
 
     def _values(self, points: Any) -> tuple[Any, Any]:
         """`Target`'s points, and the log of this map's Jacobian up to a constant."""
-        sources = list(Target(self.family).coordinates.values())
-        measured = np.array([isinstance(source, Gaussian) for source in sources])
-        first, second = np.array(sources).T
-        within = first + (second - first) * _fractions(points)
-        values = measured * (first + second * points) + ~measured * within
-        return values, -(points**2 @ ~measured) / 2
+        ranged = np.array([isinstance(one, Uniform) for one in sources_of(self.family).values()])
+        values = list(values_at(self.family, points).values())
+        return backend(points).stack(values, axis=1), -(points**2 @ ranged) / 2

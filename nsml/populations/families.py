@@ -85,12 +85,6 @@ class Family:
             rejection[(rejection == "") & cut.fails(stars, parameters)] = cut.reason
         return Candidates(parameters, stars, rejection)
 
-    def fractions(self, parameters: Parameters) -> Float[np.ndarray, "eos parameter"]:
-        """The quantiles of the priors at which these parameters lie."""
-        return np.stack(
-            [prior.fraction(parameters[name]) for name, prior in self.priors.items()], 1
-        )
-
 
 def _sound_speed(**speeds: np.ndarray) -> SoundSpeedEOS:
     values = backend(speeds).stack([speeds[name] for name in _SOUND_SPEEDS], axis=-1)

@@ -8,13 +8,14 @@ from typing import NamedTuple
 import jax
 import numpy as np
 from jaxtyping import Float
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtr
 
 from nsml.arrays import concatenate, take
 from nsml.eos.mean_field.stellar import StellarMatter
 from nsml.eos.quark import MaxwellHybrid
 from nsml.mixtures import Points
 from nsml.populations.calibration import Calibration
+from nsml.populations.coordinates import points_of
 from nsml.populations.families import HYBRID_CUTS, TRANSITIONS, Family
 from nsml.populations.generate import generate_parts
 from nsml.populations.microscopic import nuclear_matter, solve_matter
@@ -69,7 +70,7 @@ class FamilyPrior(AbstractPrior):
 
     def draw(self, count: int, seed: int, progress: Progress) -> Draws:
         parts = [
-            Draws(ndtri(self.family.fractions(part.parameters)), part.stars.curves())
+            Draws(points_of(self.family, part.parameters), part.stars.curves())
             for part in generate_parts(self.family, count, seed=seed, progress=progress)
         ]
         return jax.device_get(concatenate(parts))

@@ -8,11 +8,12 @@ import jax
 import numpy as np
 import pytest
 from scipy import stats
-from scipy.special import logsumexp, ndtri
+from scipy.special import logsumexp
 
 import nsml
 from nsml.inference.sums import Variants
 from nsml.populations.calibration import NEUTRON_PRESSURE
+from nsml.populations.coordinates import points_of
 from nsml.populations.families import FAMILIES
 from tests.helpers import approx
 
@@ -71,7 +72,7 @@ def test_nuts_gives_the_posterior_within_the_cuts(by_nuts):
 
 def test_nuts_and_the_batches_have_one_density(by_nuts):
     density = nsml.log_posterior(CATALOG, family=FAMILY)
-    points = ndtri(FAMILY.fractions({name: by_nuts.samples[name][0] for name in FAMILY.priors}))
+    points = points_of(FAMILY, {name: by_nuts.samples[name][0] for name in FAMILY.priors})
     batch = density.in_batch(points)
     np.testing.assert_allclose(by_nuts.statistics["lp"][0], batch.log_base + batch.score, atol=1e-4)
     assert density.parameters(points[0])["gamma"] == approx(by_nuts.samples["gamma"][0, 0])
