@@ -153,22 +153,22 @@ def _distance(samples, values, weights):
     return np.abs(np.searchsorted(samples, values[known][order]) / len(samples) - below).max()
 
 
-def timing(families):
+def timing(families, methods):
     """The whole command on the built-in catalog. It stops the benchmark if it does not converge."""
     print(f"\n{describe_machine()}")
     header(
-        *("Family", "Method", "Empty cache, s", "Again, s", "Peak GB"),
+        *("Family", "Method", "s, with an empty cache", "Peak GB"),
         *("Effective samples", "R-hat", "Divergences"),
     )
-    for family in families or ["polytrope", "wide-polytrope", "sound-speed", "nl-hyperons"]:
-        for method in ("nuts", "smc"):
+    for family in families or ["polytrope", "sound-speed", "nl-hyperons"]:
+        for method in methods:
             with tempfile.TemporaryDirectory() as folder:
-                command = ("infer", "--family", family, "--method", method, "--overwrite")
-                (cold, memory), (warm, _) = (run_command(folder, *command) for _ in range(2))
+                command = ("infer", "--family", family, "--method", method)
+                cold, memory = run_command(folder, *command)
                 with h5py.File(Path(folder) / "posterior.nc") as file:
                     found = json.loads(file.attrs["convergence"])
             row(
-                *(f"`{family}`", method.upper(), f"{cold:.0f}", f"{warm:.0f}", f"{memory:.1f}"),
+                *(f"`{family}`", method.upper(), f"{cold:.0f}", f"{memory:.1f}"),
                 f"{min(*found['ess_bulk'].values(), *found['ess_tail'].values()):.0f}",
                 *(f"{max(found['r_hat'].values()):.3f}", found["divergences"]),
             )
@@ -179,13 +179,13 @@ if __name__ == "__main__":
     parser.add_argument("parts", nargs="*", default=["coverage", "agreement", "timing"])
     parser.add_argument("--families", nargs="+", choices=FAMILY_NAMES)
     parser.add_argument("--injections", type=int, default=100)
-    parser.add_argument("--methods", nargs="+", default=["nuts", "smc"], help="for the coverage")
+    parser.add_argument("--methods", nargs="+", default=["nuts", "smc"])
     options = parser.parse_args()
     logging.disable(logging.WARNING)
     parts = {
         "coverage": lambda: coverage(options.families, options.injections, options.methods),
         "agreement": lambda: agreement(options.families),
-        "timing": lambda: timing(options.families),
+        "timing": lambda: timing(options.families, options.methods),
     }
     for part in options.parts:
         parts[part]()
