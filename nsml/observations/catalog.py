@@ -100,7 +100,7 @@ class Catalog(eqx.Module):
         places = [f"row {row + 1}" for row in range(len(self.all_names))]
         if line_numbers is not None:
             places = [f"line {number}" for number in line_numbers]
-        refuse_repeated_stars(self.all_names, places)
+        refuse_repeated_stars(self.all_names, places, len(self.binaries))
         if not is_traced(given):
             columns = _checked(columns, self.names, places)
         for key, values in columns.items():

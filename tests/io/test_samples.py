@@ -12,6 +12,7 @@ MASS, RADIUS = GENERATOR.normal([1.4, 12.0], [0.1, 0.8], (2000, 2)).T
 WEIGHT = GENERATOR.uniform(0.5, 1.5, 2000)
 LIGHT, *TIDES = GENERATOR.normal([1.0, 400, 900], [0.02, 80, 150], (2000, 3)).T
 HEADER = "name,mass,mass_error,radius,radius_error"
+MERGERS = "name,mc,mc_err,q,q_err,lambda_tilde,lambda_tilde_err"
 
 
 @pytest.fixture(autouse=True)
@@ -135,7 +136,7 @@ def test_bad_samples_are_refused_with_their_line_and_cause(columns, cause):
     ("text", "cause"),
     [
         ("name,samples\nA,a.txt\nB,./a.txt", "listed twice: lines 2 and 3"),
-        ("name,samples\nGW170817,a.txt\nGW170817 high spin,b.txt", "listed twice"),
+        (f"{MERGERS}\nGW170817,1.2,0.01,1,0.1,300,99\nGW170817 high,1.2,0.01,1,0.1,9,99", "twice"),
         ("name,samples\nA,missing.npz", "line 2.*No such file"),
         ("name,samples\nA,b.txt", "fit no known layout"),
         ("name,samples,prior\nA,a.txt,gaussian", "no prior 'gaussian'"),
