@@ -72,7 +72,7 @@ def export(
         stars = solve_sequence(stars, extras=format == "stars")
     stars = jax.device_get(stars)
     if format == "stars":
-        _write_stars(path, stars, names, overwrite)
+        _write_stars(path, stars, names, overwrite, progress)
     elif stars.max_mass.ndim == 0:
         _write_nmma(path, stars, overwrite)
     else:
@@ -83,7 +83,7 @@ def export(
 
 
 def _write_stars(
-    path: PathLike, stars: StarSequence, names: tuple[str, ...], overwrite: bool
+    path: PathLike, stars: StarSequence, names: tuple[str, ...], overwrite: bool, progress: Progress
 ) -> None:
     columns = {}
     if stars.max_mass.ndim:
@@ -93,7 +93,7 @@ def _write_stars(
         values = getattr(stars, name)
         if values is not None and not np.isnan(values).all():
             columns[name] = np.ravel(values)
-    write_csv(path, columns, overwrite=overwrite)
+    write_csv(path, columns, overwrite=overwrite, progress=progress)
 
 
 def _write_nmma(path: PathLike | Path, stars: StarSequence, overwrite: bool) -> None:

@@ -10,12 +10,14 @@ from nsml.eos.rows import Floats, clean_rows
 from nsml.errors import InputError
 from nsml.io.delimited import COMMENT_MARKS
 from nsml.io.files import PathLike, atomic_path
+from nsml.progress import Progress, silent
 from nsml.units import MEV_FM3_IN_PER_M2
 
 # LALSimulation works in logarithms, so it needs positive, strictly rising values.
 _JUMP_NUDGE = 1e-10
 _SURFACE_FRACTION = 1e-6  # of the next pressure
 _ADDED_ROWS_PER_DECADE = 10
+_ROWS_AT_ONCE = 20_000
 
 _UNITS = {
     "pressure": "MeV/fm^3",
@@ -103,7 +105,13 @@ def write_nmma_curve(
     _write_plain(path, columns, overwrite)
 
 
-def write_csv(path: PathLike, columns: Mapping[str, ArrayLike], *, overwrite: bool = False) -> None:
+def write_csv(
+    path: PathLike,
+    columns: Mapping[str, ArrayLike],
+    *,
+    overwrite: bool = False,
+    progress: Progress = silent,
+) -> None:
     """Write named columns of shape (row,) as CSV, such as the stars of one EOS or of many.
 
     Columns that carry nsml's own names get their public unit in the header. They may hold numbers,
@@ -111,17 +119,25 @@ def write_csv(path: PathLike, columns: Mapping[str, ArrayLike], *, overwrite: bo
     """
     arrays = _equal_columns(columns)
     header = [f"{name} [{_UNITS[name]}]" if name in _UNITS else _as_text(name) for name in arrays]
-    cells = [
-        values.tolist() if values.dtype.kind in "biuf" else [_as_text(str(v)) for v in values]
-        for values in arrays.values()
-    ]
+    rows = len(next(iter(arrays.values())))
     with (
         atomic_path(path, overwrite=overwrite) as partial,
         partial.open("w", encoding="utf-8", newline="") as file,
     ):
         writer = csv.writer(file)
         writer.writerow(header)
-        writer.writerows(zip(*cells, strict=True))
+        for start in range(0, rows, _ROWS_AT_ONCE):
+            cells = (_cells(values[start : start + _ROWS_AT_ONCE]) for values in arrays.values())
+            writer.writerows(zip(*cells, strict=True))
+            progress("Writing rows", min(start + _ROWS_AT_ONCE, rows), rows)
+
+
+def _cells(values: np.ndarray) -> list:
+    cells = values.tolist()
+    if values.dtype.kind in "biuf":
+        return cells
+    texts = {cell: _as_text(str(cell)) for cell in set(cells)}
+    return [texts[cell] for cell in cells]
 
 
 def _as_text(text: str) -> str:
