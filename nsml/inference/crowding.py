@@ -50,6 +50,8 @@ def crowding(stars: Float[np.ndarray, "star 4"]) -> Crowding | None:
     near = stars[mass + _REACH * above > lowest]
     mass, below, above, correlation = near[np.lexsort(near.T)].T[..., None]
     masses = np.append(np.linspace(min(mass.min(), lowest), lowest, _POINTS // 4, False), limits)
+    # A star that would fall between those points needs one of its own.
+    masses = np.append(masses, mass[np.minimum(below, above) < np.diff(limits).max()])
 
     def deviation(values: np.ndarray) -> np.ndarray:
         return (values - mass) / np.where(values > mass, above, below)
