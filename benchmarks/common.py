@@ -28,11 +28,16 @@ def describe_machine():
     )
 
 
-def print_markdown(header, rows):
-    for cells in (header, ["---"] * len(header)):
-        print("|", " | ".join(cells), "|")
+def print_row(*cells):
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def print_markdown(header, rows=()):
+    """Row by row, as each can take minutes."""
+    print_row(*header)
+    print_row(*["---"] * len(header))
     for cells in rows:
-        print("|", " | ".join(map(str, cells)), "|", flush=True)
+        print_row(*cells)
 
 
 def seconds(function):

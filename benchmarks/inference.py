@@ -16,7 +16,7 @@ import numpy as np
 from scipy import stats
 
 import nsml
-from benchmarks.common import describe_machine, run_command
+from benchmarks.common import describe_machine, print_markdown, print_row, run_command
 from nsml.inference.estimates import average
 from nsml.inference.sums import Variants
 from nsml.observations.mass_functions import UniformMasses
@@ -31,14 +31,9 @@ DRAWS = {"nuts": 50, "smc": 128}
 POPULATION = 40_000
 
 
-def row(*cells):
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
-
-
 def header(*cells):
     print()
-    row(*cells)
-    row(*["---"] * len(cells))
+    print_markdown(cells)
 
 
 def quantities(population):
@@ -88,7 +83,7 @@ def coverage(families, injections, methods):
                 )
                 shrink = np.median(widths[name]) / _width(truths[name])
                 p = stats.kstest(values, "uniform").pvalue
-                row(f"`{name}`", *inside, f"{p:.2f}", f"{shrink:.2f}")
+                print_row(f"`{name}`", *inside, f"{p:.2f}", f"{shrink:.2f}")
             effective, divergences = np.transpose(runs)
             print(
                 f"\n{injections} injections: sampling error {np.sqrt(0.09 / injections):.1%} and "
@@ -113,7 +108,7 @@ def agreement(families):
         population = nsml.generate_population(family, SHIPPED_SIZES.get(family, POPULATION), seed=1)
         (estimate, logs), values = average(variants, population.curves()), quantities(population)
         weights, sums = np.exp(logs - logs.max()), estimate.sums
-        row(
+        print_row(
             *(f"`{family}`", "reweighting", f"{sums.effective_count[0]:.0f}", "", ""),
             *_intervals(values, weights),
             *(f"{sums.log_total[0]:.3f} ± {sums.relative_error[0]:.3f}", "", ""),
@@ -125,7 +120,7 @@ def agreement(families):
             # The 1% point of one quantity's distance, for independent draws of these numbers.
             noise = 1.63 * np.sqrt(1 / found.effective_samples + 1 / sums.effective_count[0])
             evidence = f"{result.log_evidence:.3f} ± {result.log_evidence_error:.3f}"
-            row(
+            print_row(
                 *("", method.upper() + ", not converged" * (not result.converged)),
                 *(f"{found.effective_samples:.0f}", f"{max(found.r_hat.values()):.3f}"),
                 found.divergences if method == "nuts" else "",
@@ -167,7 +162,7 @@ def timing(families, methods):
                 cold, memory = run_command(folder, *command)
                 with h5py.File(Path(folder) / "posterior.nc") as file:
                     found = json.loads(file.attrs["convergence"])
-            row(
+            print_row(
                 *(f"`{family}`", method.upper(), f"{cold:.0f}", f"{memory:.1f}"),
                 f"{min(*found['ess_bulk'].values(), *found['ess_tail'].values()):.0f}",
                 *(f"{max(found['r_hat'].values()):.3f}", found["divergences"]),

@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from nsml.cli.options import Overwrite, Seed
 from nsml.cli.output import progress_bars
-from nsml.detection.mock_sets import MASS_FUNCTIONS, MockRecipe, draw_mocks, pooled, tidal_rows
+from nsml.detection.mock_sets import MASS_FUNCTIONS, MockRecipe, draw_mocks, tidal_rows
 from nsml.errors import InputError
 from nsml.io.files import check_writable
 from nsml.io.load import load_eos
@@ -16,7 +16,7 @@ from nsml.io.mocks import save_mocks
 from nsml.io.population_file import PopulationFile
 from nsml.observations.noise import TidalNoise
 from nsml.populations.generate import check_count_and_seed
-from nsml.structure.curves import StableCurves
+from nsml.structure.curves import StableCurves, join_curves
 from nsml.structure.solve import solve_sequence
 
 
@@ -55,7 +55,7 @@ def mock(
     curves, tidal_errors = _curves(source), None
     if tidal_error is not None:
         spread = [PopulationFile(path).curves() for path in spread_from or ()]
-        noise = TidalNoise.from_spread(pooled(spread) if spread else curves, tidal_error)
+        noise = TidalNoise.from_spread(join_curves(spread) if spread else curves, tidal_error)
         tidal_errors = tidal_rows(noise)
     radius_errors = (mass_error, radius_error) if radii else None
     recipe = MockRecipe(stars, masses, radius_errors, radii and random_errors, tidal_errors)

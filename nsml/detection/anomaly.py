@@ -76,9 +76,10 @@ def find_anomaly(
 
     # The masses alone weight the EOS. Calibration uses other EOS than training.
     alone = Catalog(mass=masses[:, 0], mass_error_below=masses[:, 1], mass_error_above=masses[:, 2])
+    by_mass = Variants(Likelihood.of(alone))
     generator, halves = np.random.default_rng(seed), []
     for rows in np.array_split(generator.permutation(len(smooth.max_mass))[:_WEIGHED_EOS], 2):
-        logs = Variants(Likelihood.of(alone)).score(take(smooth, rows)).logs[:, 0]
+        logs = by_mass.score(take(smooth, rows)).logs[:, 0]
         if logs.max(initial=-np.inf) == -np.inf:
             return None
         weights = np.exp(logs - logs.max())

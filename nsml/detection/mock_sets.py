@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from nsml.arrays import as_float, concatenate
+from nsml.arrays import as_float
 from nsml.chunks import aligned_empty, map_in_chunks
 from nsml.errors import InputError
 from nsml.learning.training import numpy_generator
@@ -116,16 +116,6 @@ def fingerprints(curves: StableCurves) -> Int[np.ndarray, " eos"]:
     rows = np.column_stack([np.asarray(curves.max_mass).max(-1), np.asarray(curves.radius)[:, 0]])
     digests = b"".join(hashlib.blake2b(row.tobytes(), digest_size=8).digest() for row in rows)
     return np.frombuffer(digests, "<i8")
-
-
-def pooled(populations: Sequence[StableCurves]) -> StableCurves:
-    """The EOS of several populations as one, however many branches each has room for."""
-    branches = max(curves.max_mass.shape[1] for curves in populations)
-
-    def padded(array: Array) -> np.ndarray:
-        return np.pad(array, [(0, 0), (0, branches - array.shape[1]), (0, 0)][: array.ndim])
-
-    return concatenate([jax.tree.map(padded, curves) for curves in populations])
 
 
 def held_out(

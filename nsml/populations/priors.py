@@ -14,14 +14,15 @@ from nsml.arrays import concatenate, take
 from nsml.eos.mean_field.stellar import StellarMatter
 from nsml.eos.quark import MaxwellHybrid
 from nsml.mixtures import Points
+from nsml.populations import streams
 from nsml.populations.calibration import Calibration
 from nsml.populations.coordinates import points_of
 from nsml.populations.families import HYBRID_CUTS, TRANSITIONS, Family
 from nsml.populations.generate import generate_parts
 from nsml.populations.microscopic import nuclear_matter, solve_matter
 from nsml.populations.posterior import Target
-from nsml.populations.shipped import shipped_posterior
-from nsml.progress import Progress
+from nsml.populations.shipped import SHIPPED_SIZES
+from nsml.progress import Progress, silent
 from nsml.structure.batch import solve_batch
 from nsml.structure.curves import StableCurves
 from nsml.structure.sequence import StarSequence
@@ -104,11 +105,8 @@ class CalibratedPrior(AbstractPrior):
         return Solved(log_density, stars.curves())
 
     def shipped(self, count: int, seed: int) -> tuple[Points, StellarMatter]:
-        posterior = shipped_posterior(self.calibration)
-        assert posterior is not None
-        size = len(next(iter(posterior.parameters.values())))
-        rows = np.random.default_rng(seed).permutation(size)[:count]
-        couplings = {name: values[rows] for name, values in posterior.parameters.items()}
+        count = min(count, SHIPPED_SIZES[self.name])
+        couplings = streams.couplings(self.calibration, count, seed, False, silent).parameters
         densities = list(self.calibration.neutron_pressure)
         saturation, _, _ = nuclear_matter(self.calibration.nucleonic(**couplings), densities)
         values = vars(saturation) | couplings

@@ -9,10 +9,11 @@ from scipy import stats
 from nsml import InputError, take
 from nsml.detection.detectors import Schedule, train_classifier, train_flow
 from nsml.detection.evaluation import evaluate_classifier, evaluate_flow
-from nsml.detection.mock_sets import MockRecipe, MockSet, draw_mocks, pooled, split_by_eos
+from nsml.detection.mock_sets import MockRecipe, MockSet, draw_mocks, split_by_eos
 from nsml.io.detectors import load_detector, save_detector
 from nsml.io.mocks import load_mocks, save_mocks
 from nsml.learning import DivergenceError
+from nsml.structure.curves import join_curves
 from tests.papers.toys import lines
 
 KEY = jax.random.key(0)
@@ -68,7 +69,7 @@ def test_bundles_of_one_eos_are_different_catalogs():
 
 def test_a_repeated_eos_stays_on_one_side_of_a_split():
     curves = lines(100, 12, 4)
-    twice = draw_mocks(pooled([curves, curves]), RADII, 20, key=KEY)
+    twice = draw_mocks(join_curves([curves, curves]), RADII, 20, key=KEY)
     (kept,), (rest,) = split_by_eos([twice], 0.25, key=KEY)
     assert (len(kept), len(rest)) == (3000, 1000)
     assert not set(kept.eos) & set(rest.eos)

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 from nsml import InputError, take
 from nsml.cli import app
-from nsml.detection.mock_sets import fingerprints, pooled
+from nsml.detection.mock_sets import fingerprints
 from nsml.papers.hyperons import experiment as hyperons
 from nsml.papers.hyperons import populations as hyperon_eos
 from nsml.papers.hyperons import report as hyperon_report
@@ -20,6 +20,7 @@ from nsml.papers.phase_transitions import populations as transition_eos
 from nsml.papers.phase_transitions import report as transition_report
 from nsml.papers.real_stars import hyperon_catalog
 from nsml.papers.runs import Settings
+from nsml.structure.curves import join_curves
 from tests.papers.toys import lines
 
 SETTINGS = Settings(count=200, mocks=20, epochs=10)
@@ -60,10 +61,10 @@ def test_the_cells_are_the_papers():
 
 def test_no_eos_has_two_roles_and_the_tidal_noise_ignores_the_test_set(tmp_path):
     experiment = hyperons.Experiment(CLASSES, SETTINGS, tmp_path)
-    sets = [pooled(experiment.sets[role]) for role in ("training", "validation", "test")]
+    sets = [join_curves(experiment.sets[role]) for role in ("training", "validation", "test")]
     assert [len(curves.max_mass) for curves in sets] == [288, 72, 40]
-    assert len(set(fingerprints(pooled(sets)))) == 400
-    radius = pooled(sets[:2]).radius[:, 0, 0] - 0.45
+    assert len(set(fingerprints(join_curves(sets)))) == 400
+    radius = join_curves(sets[:2]).radius[:, 0, 0] - 0.45
     spread = float(np.std((radius / 12) ** 5 * np.exp(10 - 3 * 1.4)))
     recipe = experiment.mocks(hyperons.cells("L2", 5)[0], "test")[0].recipe
     assert np.interp(1.4, *np.transpose(recipe.tidal_errors)) == pytest.approx(2 * spread, rel=2e-3)
@@ -71,7 +72,7 @@ def test_no_eos_has_two_roles_and_the_tidal_noise_ignores_the_test_set(tmp_path)
 
 def test_real_stars_are_chosen_by_their_distance_from_the_training_radii():
     names = np.array(hyperon_catalog().names)
-    gaps = radius_gaps(pooled(CLASSES.nl))
+    gaps = radius_gaps(join_curves(CLASSES.nl))
     assert {"M13", "4U 1702-429"} <= set(names[usable_stars(0, gaps)])
     assert not {"M28", "X5"} & set(names[usable_stars(1, gaps)])
     assert set(names) - set(names[usable_stars(2, gaps)]) == {"M28"}

@@ -18,7 +18,6 @@ from nsml.detection.mock_sets import (
     draw_mocks,
     fingerprints,
     held_out,
-    pooled,
     tidal_rows,
 )
 from nsml.io.files import PathLike
@@ -28,6 +27,7 @@ from nsml.papers.hyperons.populations import Classes, Populations
 from nsml.papers.hyperons.real_data import hyperon_free_probabilities, radius_gaps
 from nsml.papers.runs import Settings, chosen, named, open_run
 from nsml.progress import Progress, silent
+from nsml.structure.curves import join_curves
 
 INPUTS = ("R", "L", "RL")  # radii, tidal deformabilities (Lambda), or both
 MODELS = tuple(f"{inputs}{noise}" for inputs in INPUTS for noise in HYPERON_LEVELS)
@@ -122,8 +122,8 @@ class Experiment:
             "test": test,
             "transfer": populations.ddb,
         }
-        self.spread = jax.device_get(TidalNoise.from_spread(pooled(known), 1.0))
-        self.radius_gaps = radius_gaps(pooled(known))
+        self.spread = jax.device_get(TidalNoise.from_spread(join_curves(known), 1.0))
+        self.radius_gaps = radius_gaps(join_curves(known))
 
     def __call__(self, cell: Cell, progress: Progress = silent) -> Result:
         network = self.run.detector(
